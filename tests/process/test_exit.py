@@ -31,6 +31,12 @@ def test_a_clean_stop_runs_atexit_and_flushes():
     assert "WARNING" not in process.output
 
 
+def test_an_exit_handler_is_not_given_the_closed_loop():
+    with serve(env={"QUIRKS": "loop-at-exit"}) as process:
+        assert process.stop() == 0
+    assert "flushed at exit\n" in process.output
+
+
 def test_exit_code_signal_gives_143_as_pid_1_too():
     with serve("--exit-code", "signal", command=(*AS_PID_1, *LASTCALL)) as process:
         assert stop_pid_1(process) == 143

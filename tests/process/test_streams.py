@@ -85,3 +85,11 @@ def test_a_job_loses_none_of_its_output_to_a_reader_that_pauses(tmp_path):
             process.wait(0.5)
         assert (first + process.stdout.read()).count(b"x") == 600 * 9999
     assert json.loads((tmp_path / "report").read_text())["exit_code"] == process.returncode == 0
+
+
+def test_a_job_whose_output_was_never_read_is_not_clean(tmp_path):
+    (tmp_path / "export.py").write_text("def main(life): print('x' * 2_000_000)")
+    command = [*LASTCALL, "run", "export:main", "--grace", "2", "--report", "report"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        assert process.wait(60) == 124
+    assert not json.loads((tmp_path / "report").read_text())["clean"]

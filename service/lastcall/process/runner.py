@@ -25,7 +25,7 @@ from lastcall.process.children import Children
 from lastcall.process.exit import finalise, run_exit_handlers
 from lastcall.process.handlers import AppHandlers
 from lastcall.process.signals import STOP_SIGNALS, Received, signal_reader
-from lastcall.process.streams import flush_streams
+from lastcall.process.streams import flush_streams, wait_for_reader_of_data
 from lastcall.process.systemd import Notifier
 from lastcall.process.watchdog import TIME_TO_REPORT, Watchdog, exit_now
 
@@ -223,8 +223,11 @@ class Runner:
             self._run_loop(loop.shutdown_asyncgens())
             loop.close()
             self.signals.reclaim()
+        asyncio.set_event_loop(None)  # an exit handler that finds none makes its own
         run_exit_handlers()
         self._children.end(watchdog.time_left() / 2)
+        if not cut:
+            wait_for_reader_of_data()
         code = watchdog.conclude(report)
         if cut:
             exit_now(code)  # abandoned work is in no state to be finalised

@@ -47,11 +47,23 @@ def protect_streams(*, stdout_is_data: bool) -> None:
 def flush_streams(seconds: float) -> None:
     """Give the readers up to `seconds` to take what is waiting, as long as they go on reading."""
     deadline = time.monotonic() + seconds
+    _flush_wrappers()
+    for output in _outputs:
+        output.wait_until_below(1, deadline)
+
+
+def wait_for_reader_of_data() -> None:
+    """Only the watchdog ends this wait, so output that is cut short never passes for whole."""
+    _flush_wrappers()
+    for output in _outputs:
+        if output.lossless:
+            output.wait_until_below(1, float("inf"))
+
+
+def _flush_wrappers() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
-    for output in _outputs:
-        output.wait_until_below(1, deadline)
 
 
 class Output(io.RawIOBase):
@@ -61,8 +73,8 @@ class Output(io.RawIOBase):
 
     def __init__(self, descriptor: int, name: str, *, lossless: bool) -> None:
         self.name = name
+        self.lossless = lossless
         self._descriptor = descriptor
-        self._lossless = lossless
         self._backlog: deque[bytes] = deque()
         self._waiting = 0  # bytes
         self._dropped = 0
@@ -99,7 +111,7 @@ class Output(io.RawIOBase):
         """Returns whether the backlog got below `size` before the reader stalled."""
         with self._changed:
             while self._waiting >= size:
-                limit = deadline if self._lossless else min(deadline, self._progress + _STALLED)
+                limit = deadline if self.lossless else min(deadline, self._progress + _STALLED)
                 if (left := limit - time.monotonic()) <= 0:
                     return False
                 self._changed.wait(min(left, threading.TIMEOUT_MAX))

@@ -35,6 +35,17 @@ if "hung-atexit" in QUIRKS:
     atexit.register(blocking.in_c)
 if "exit-at-exit" in QUIRKS:
     atexit.register(os._exit, 0)
+if "loop-at-exit" in QUIRKS:
+
+    @atexit.register
+    def flush_on_any_loop():
+        try:
+            loop = asyncio.get_event_loop()
+        except RuntimeError:
+            loop = asyncio.new_event_loop()
+        say(loop.run_until_complete(asyncio.sleep(0, "flushed at exit")))
+
+
 if "dict-config" in QUIRKS:
     logging.config.dictConfig({"version": 1})
 if "default-signal" in QUIRKS:
