@@ -99,6 +99,7 @@ def test_as_pid_1_orphans_are_reaped_and_the_apps_children_are_not(start):
         orphan = get(process.url, "/orphan").text
         wait_until(lambda: get(process.url, f"/{orphan}").text == "False")
         assert get(process.url, "/statuses").text == "[7, 8]"
+        assert get(process.url, "/blocked").text == "9"
         assert stop_pid_1(process) == 0
 
 

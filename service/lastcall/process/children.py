@@ -58,7 +58,7 @@ class Children:
         self._group = 0
         self._lifeline: int | None = None
         self._lock = threading.RLock()
-        self._orphans = Orphans() if self._pid == 1 else None
+        self._orphans = Orphans(self._loop) if self._pid == 1 else None
 
     def install(self) -> None:
         divert_fork_exec(self._group_to_join, self._started)

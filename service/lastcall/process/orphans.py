@@ -3,6 +3,7 @@
 It leaves the app's own children alone, however late the app asks for their exit status.
 """
 
+import asyncio
 import os
 import sys
 import threading
@@ -16,7 +17,8 @@ _PID_BYTES = 4
 
 
 class Orphans:
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._own = {each.pid for each in processes() if each.parent == 1}
         # A pipe, because after a fork only the child knows its id.
         self._reader, self._writer = os.pipe()
@@ -43,4 +45,12 @@ class Orphans:
             for pid in ended & suspects:
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
-            suspects = ended
+            if suspects := ended:
+                self._wait_for_the_loop()
+
+    def _wait_for_the_loop(self) -> None:
+        """uvloop starts its children unseen, and can wait for them only while it is not blocked."""
+        turned = threading.Event()
+        with suppress(RuntimeError):  # it has closed
+            self._loop.call_soon_threadsafe(turned.set)
+            turned.wait()

@@ -87,6 +87,10 @@ async def answer(path):
             return int(subprocess.check_output("sleep 0.1 >/dev/null & echo $!", shell=True))
         case "/statuses":
             return [kept[0].wait(), os.waitstatus_to_exitcode(os.waitpid(kept[1], 0)[1])]
+        case "/blocked":
+            child = await asyncio.create_subprocess_shell("sleep 0.1; exit 9")
+            time.sleep(1.5)
+            return await asyncio.wait_for(child.wait(), 10)
         case "/terminal":
             command = ["sh", "-c", "stty -echo; stty echo; exit 0"]
             child = await asyncio.create_subprocess_exec(*command, stderr=subprocess.DEVNULL)
