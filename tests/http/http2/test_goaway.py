@@ -136,12 +136,27 @@ async def test_a_stream_that_never_got_a_place_is_counted():
 @in_virtual_time
 async def test_the_wait_for_the_echo_begins_when_the_ping_has_left():
     with connected(echo) as peer:
-        await peer.get()
         peer.wire.unsent = 1000
+        await peer.get()
         peer.connections.keep_alive(False)
         await wait(peer.wire, 3 * ECHO)
         assert (await peer.get()).ended
         assert peer.farewell == ANNOUNCED
+
+
+@pytest.mark.parametrize("stuck", ["the first GOAWAY", "the final GOAWAY"])
+@in_virtual_time
+async def test_an_idle_client_that_has_vanished_holds_no_drain(stuck):
+    with connected(echo) as peer:
+        peer.wire.unsent = 10  # the answer leaves a moment after it is written
+        await peer.get()
+        peer.wire.unsent = 0
+        peer.connections.drain(1)
+        if stuck == "the final GOAWAY":
+            await wait(peer.wire, 1 - TICK)
+        peer.wire.unsent = 100  # more than was written since, as with TLS
+        await wait(peer.wire, 1 + LINGER_QUIET + 4 * TICK)
+        assert peer.wire.closed and not peer.losses
 
 
 @in_virtual_time

@@ -204,7 +204,8 @@ class Http2Connection(asyncio.Protocol):
 
     def timed_out(self) -> None:
         if self.state is State.LAST_CALL:
-            if self._outbox.held():  # the PING may be behind a download
+            # The PING may be behind a download.
+            if self._outbox.held() if self._streams.owed else self._outbox.holds_an_answer():
                 self._restart_timeout()
                 return
             self._final_goaway()
@@ -213,7 +214,7 @@ class Http2Connection(asyncio.Protocol):
                 return
         if self.state is not State.LINGERING:
             self._first_goaway()
-        elif not self._outbox.held():
+        elif not self._outbox.holds_an_answer():
             self._close()
 
     # Endings

@@ -39,6 +39,8 @@ class Outbox:
 
     def fill(self, session: Session) -> None:
         """What the transport has no room for stays in the session, where it holds back the apps."""
+        if self._unsent:  # now, since TLS makes what is written next seem longer than it is
+            self._forget_sent(self.held())
         while not (self.paused or self._transport.is_closing()):
             if data := session.data_to_send(_PIECE):
                 self._written += len(data)
@@ -56,6 +58,11 @@ class Outbox:
         """The kernel's part counts: after a close, the client's next frame would reset it away."""
         held = self._transport.get_write_buffer_size() + sockets.unsent(self._socket)
         return held + _BENEATH_TLS if self._tls and sockets.is_full(self._socket) else held
+
+    def holds_an_answer(self) -> bool:
+        """Other frames are not worth a wait: to a client that has vanished, they never leave."""
+        self._forget_sent(self.held())
+        return bool(self._unsent)
 
     def take_unsent(self) -> list[Scope]:
         self._forget_sent(self.held())
