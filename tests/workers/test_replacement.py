@@ -7,6 +7,7 @@ from http.client import HTTPSConnection
 
 import trustme
 
+from tests.polling import wait_until
 from tests.process.support import get, in_flight
 from tests.workers.support import alive, holder, lossless_load, pids
 
@@ -88,6 +89,14 @@ def test_a_release_that_hangs_fails_the_reload(group, release):
     assert "did not start within 0.5s" in process.output
 
 
+def test_an_app_that_always_starts_slowly_is_still_replaced(group, release):
+    release.write_text("sluggish")
+    with group("--worker-start-timeout", "0.5") as process:
+        os.kill(pids(process)[0], signal.SIGKILL)
+        wait_until(lambda: "replaces worker" in process.output or "not replaced" in process.output)
+        assert "not replaced" not in process.output
+
+
 def test_a_stop_during_a_reload_loses_nothing(group, release):
     with group() as process, lossless_load(process):
         release.write_text("hangs")
@@ -158,6 +167,7 @@ def test_connections_that_no_worker_could_take_are_reported(group, release):
         for pid in pids(process)[:2]:
             os.kill(pid, signal.SIGKILL)
         process.wait_for("importing", 2)
-        with socket.create_connection(("127.0.0.1", process.port)):
+        with socket.create_connection(("127.0.0.1", process.port)) as sock:
+            sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert process.stop() == 124
     assert "skipped: a connection that no worker was left to accept" in process.output

@@ -42,6 +42,8 @@ class Group:
         self._rearranging = asyncio.Lock()  # held by a reload, and by each step of a resize
         self._resized: list[asyncio.Future[list[Child]]] = []
         self._closed = False
+        self._start_timeout = assignment.settings.worker_start_timeout
+        self._first_start = 0.0  # how long it took
 
     @property
     def serving(self) -> list[Child]:
@@ -61,6 +63,7 @@ class Group:
 
     async def start(self) -> Child | None:
         """Listen once every worker has started. Returns the first that did not, if any."""
+        began = time.monotonic()
         first = [self._spawn() for _ in range(self.size)]
         self._slots = [_Slot(child) for child in first]
 
@@ -73,6 +76,7 @@ class Group:
             for child in first:
                 self._admit(child)
             await self.until(lambda: failed() or all(each.joined for each in first))
+        self._first_start = time.monotonic() - began
         return failed()
 
     async def keep(self) -> None:
@@ -128,7 +132,7 @@ class Group:
 
     async def _grow(self) -> None:
         try:
-            self._slots.append(_Slot(await self._new_worker()))
+            self._slots.append(_Slot(await self._new_worker(self._start_timeout)))
         except StartupError as error:
             self.size = min(self.size, len(self._slots))
             logger.error("No worker was added: %s. Workers: %d", error, self.size)
@@ -160,7 +164,7 @@ class Group:
             async with self._rearranging:
                 for slot in self._slots:
                     async with slot.replacing:
-                        old = await self._replace(slot, "SIGHUP", fresh)
+                        old = await self._replace(slot, "SIGHUP", self._start_timeout, fresh)
                         fresh.append(slot.child)
                     await self.gone(old)
                     if crash := _first_crash(fresh):
@@ -191,24 +195,28 @@ class Group:
                 pause = 0.0
 
     async def _try_to_replace(self, slot: _Slot, pause: float) -> None:
+        # An app that always needs longer than the limit would lose its workers one by one.
+        timeout = max(self._start_timeout, round(2 * self._first_start))
         try:
-            await self._replace(slot, slot.reason_to_replace() or "replaced")
+            await self._replace(slot, slot.reason_to_replace() or "replaced", timeout)
         except StartupError as error:
             logger.error(
                 "Worker %d was not replaced: %s. Trying again in %gs", slot.child.pid, error, pause
             )
 
-    async def _replace(self, slot: _Slot, reason: str, peers: Sequence[Child] = ()) -> Child:
-        new = await self._new_worker(peers)
+    async def _replace(
+        self, slot: _Slot, reason: str, timeout: float, peers: Sequence[Child] = ()
+    ) -> Child:
+        new = await self._new_worker(timeout, peers)
         old, slot.child = slot.child, new
         old.retire(reason)
         logger.info("Worker %d replaces worker %d", new.pid, old.pid)
         self._changed.set()
         return old
 
-    async def _new_worker(self, peers: Sequence[Child] = ()) -> Child:
+    async def _new_worker(self, timeout: float, peers: Sequence[Child] = ()) -> Child:
         """`peers` run the same new code. If one has crashed, the old one is the safer to keep."""
-        new, timeout = self._spawn(), self._assignment.settings.worker_start_timeout
+        new = self._spawn()
         try:
             async with asyncio.timeout(timeout):
                 await self.until(lambda: new.started or new.leaving)

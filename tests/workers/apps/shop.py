@@ -32,6 +32,8 @@ if "undecodable" in RELEASE:
 if "hangs" in RELEASE:
     say("importing")
     time.sleep(600)
+if "sluggish" in RELEASE:
+    time.sleep(2)
 if "handler" in RELEASE:
     signal.signal(signal.SIGTERM, lambda *_: say("own handler"))
 
