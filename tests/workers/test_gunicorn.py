@@ -118,9 +118,26 @@ def test_a_connection_that_no_worker_was_left_to_accept_is_a_loss(gunicorn, rele
     with gunicorn(workers=1, serves=False) as process:
         process.wait_for("importing")
         port = re.findall(r"Listening at: \S+:(\d+)", process.output)[0]
-        with socket.create_connection(("127.0.0.1", int(port)), 60):
+        socket.create_connection(("127.0.0.1", int(port)), 60).close()  # a balancer's TCP check
+        with socket.create_connection(("127.0.0.1", int(port)), 60) as sock:
+            sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
             process.stop()
     assert outcomes(process) == {"a connection that no worker was left to accept": "skipped"}
+    assert process.report["phases"][1]["unanswered"] == 1
+
+
+def test_a_stop_that_no_worker_serves_through_refuses_new_connections(gunicorn, release):
+    release.write_text("hangs")
+    with gunicorn(workers=1, serves=False) as process:
+        process.wait_for("importing")
+        address = "127.0.0.1", int(re.findall(r"Listening at: \S+:(\d+)", process.output)[0])
+        worker = int(re.findall(r"imported in (\d+)", process.output)[0])
+        os.kill(worker, signal.SIGSTOP)  # so that it keeps the socket open
+        with socket.create_connection(address, 60) as queued:
+            process.signal()
+            assert queued.recv(1) == b""
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(address, 60).close()
 
 
 def test_ctrl_c_drains_without_a_notice(gunicorn):

@@ -4,6 +4,7 @@ The master sends the same SIGTERM whether it stops or only replaces a worker, an
 the start of a stop. So two of its methods are wrapped.
 """
 
+import asyncio
 import json
 import mmap
 import os
@@ -26,6 +27,7 @@ from lastcall.core.phases import Phase
 from lastcall.core.report import ExitCode, Report, WorkReport
 from lastcall.core.report_files import write_report
 from lastcall.core.settings import DrainSettings
+from lastcall.server.listener import seal
 from lastcall.workers.messages import Stop
 from lastcall.workers.reports import merge
 from lastcall.workers.sockets import drop_queued
@@ -124,8 +126,11 @@ class Master:
             }
             # The stop closes the sockets, and with them a queue that no worker will empty.
             deserted = not any(member.accepting for member in members.values())
-            sockets = [each.sock for each in arbiter.LISTENERS]
-            lost = drop_queued(sockets) if deserted and self.state is State.CLOSING else []
+            lost: list[WorkReport] = []
+            if deserted and self.state is State.CLOSING:
+                for listener in arbiter.LISTENERS:
+                    asyncio.run(seal(listener.sock))  # a worker that is starting keeps it open
+                    lost += drop_queued([listener.sock])
             try:
                 stop(arbiter, *args, **kwargs)
             finally:

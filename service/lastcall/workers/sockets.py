@@ -9,20 +9,22 @@ from contextlib import suppress
 import uvicorn
 
 from lastcall.core.report import Outcome, WorkReport
+from lastcall.http.sockets import has_unread
 from lastcall.server.listener import SocketFile, open_sockets, seal, url_of
 
 _UNACCEPTED = WorkReport("a connection that no worker was left to accept", Outcome.SKIPPED, 0.0)
 
 
 def drop_queued(sockets: Sequence[socket.socket]) -> list[WorkReport]:
-    """For when no worker is left to accept. Returns a loss for each connection that waited."""
+    """For when no worker is left to accept. Returns a loss for each request that waited."""
     lost = []
     for sock in sockets:
         sock.setblocking(False)
         with suppress(OSError):
             while True:
-                sock.accept()[0].close()
-                lost.append(_UNACCEPTED)
+                with sock.accept()[0] as client:
+                    if has_unread(client):
+                        lost.append(_UNACCEPTED)
     return lost
 
 
