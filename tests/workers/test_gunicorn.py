@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
@@ -138,6 +138,26 @@ def test_a_stop_that_no_worker_serves_through_refuses_new_connections(gunicorn, 
             assert queued.recv(1) == b""
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(address, 60).close()
+
+
+def test_a_worker_that_is_leaving_alone_does_not_answer_for_the_queue(gunicorn, release):
+    with gunicorn(workers=1) as process, in_flight(process, "/block"), ExitStack() as stack:
+        os.kill(holder(process, "/block"), signal.SIGTERM)
+        time.sleep(1)  # its loop is blocked, so it cannot say that it has heard
+        address = "127.0.0.1", process.port
+        queued = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(20)]
+        for sock in queued:
+            sock.sendall(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")
+        process.signal()
+        process.wait_for("Handling signal: term")
+        time.sleep(0.5)
+        release.write_text("second")
+        process.wait()
+        answered = 0
+        for sock in queued:
+            with suppress(ConnectionError):
+                answered += sock.recv(12) == b"HTTP/1.1 200"
+    assert answered + process.report["phases"][1]["unanswered"] == 20
 
 
 def test_ctrl_c_drains_without_a_notice(gunicorn):

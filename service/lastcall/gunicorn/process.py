@@ -106,7 +106,9 @@ class GunicornRunner(Runner):
 
     def leave(self, reason: str, signum: int | None = None, at: float | None = None) -> None:
         """From any thread: drain, with a notice only if the master is stopping too."""
-        if master().state is not State.SERVING and not self.runtime.stop:
+        if master().state is State.SERVING:
+            self._member.accepting = False  # now, since the loop may be blocked for a while yet
+        elif not self.runtime.stop:
             self.runtime.group_serves_on = False
         self.expect_stop()
         self.runtime.request_stop(reason, signum, at=at)
