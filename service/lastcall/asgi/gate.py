@@ -78,13 +78,13 @@ class Gate:
                     exchange.cut = bool(exchange.task.cancelling())  # another server's timeout
                 raise
         finally:
-            if self.observe:
+            if self.observe is not None:
                 self.observe(exchange)
             if ledger.recording:
                 await self._conclude(exchange, error)
             else:
                 del ledger.active[exchange]
-        if exchange.cut and exchange.head and self._raise_when_cut:
+        if self._raise_when_cut and exchange.cut and exchange.head:
             raise RuntimeError(f"{exchange.name} was cut by the drain")
         return None
 

@@ -10,7 +10,7 @@ from lastcall.http import sockets
 from lastcall.http.admission import choose_app, make_scope
 from lastcall.http.head import Head, Refused
 from lastcall.http.provisional import Provisional
-from lastcall.http.request import HIGH_WATER, Request
+from lastcall.http.request import HIGH_WATER
 from lastcall.http.request_http1 import Http1Request
 from lastcall.http.response import plain_text
 from lastcall.http.service import Address, Loss, Service, logger
@@ -20,7 +20,7 @@ from lastcall.http.timeouts import LINGER_MOST, Timeout
 _LAST_PIPELINED = 32  # requests that a connection still takes from its pipeline as it retires
 
 # Before Python 3.12 it is slow to look up an enum's member, and every request meets these.
-_NEW, _RECEIVING, _FLUSHING = State.NEW, State.RECEIVING, State.FLUSHING
+_NEW, _IDLE, _RECEIVING, _FLUSHING = State.NEW, State.IDLE, State.RECEIVING, State.FLUSHING
 _REQUEST, _RESPONSE_SENT = Event.REQUEST, Event.RESPONSE_SENT
 
 
@@ -43,7 +43,7 @@ class Connection(asyncio.Protocol):
         self._eof_waits = False  # the client has finished sending, behind requests not yet parsed
         self._provisional: Provisional | None = None
         self._timeout: Timeout | None = None
-        self._request: Request | None = None  # the one whose response is not yet in the kernel
+        self._request: Http1Request | None = None  # until its response is in the kernel
         self._upgrade: Head | None = None
         self._last_pipelined = _LAST_PIPELINED
         self._client_is_done = False  # it has said that nothing follows the current request
@@ -57,10 +57,10 @@ class Connection(asyncio.Protocol):
             raise IllegalMove(self.state, event) from None
         if state is not self.state:
             self.state = state
-            if self._timeout:
+            if self._timeout is not None:
                 del self._timeout.waiting[self]
             timeout = self._timeout = self._timeouts.get(state)
-            if timeout:
+            if timeout is not None:
                 timeout.waiting[self] = None
 
     # From the transport
@@ -70,7 +70,8 @@ class Connection(asyncio.Protocol):
         self.transport = self._provisional = provisional = Provisional(self.socket, self)
         self._service.members.add(self)
         self.data_received(data)
-        self._service.loop.call_soon(provisional.attach)  # after the request's first step
+        # After the request's first step, and after a response that it left held is written.
+        self._service.loop.call_soon(self._service.pace.soon, provisional.attach)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -88,7 +89,17 @@ class Connection(asyncio.Protocol):
             self.abort()
 
     def data_received(self, data: bytes) -> None:
-        if self.state not in ENDED:
+        if self.state is _IDLE or self.state is _NEW:
+            # A short cut for what nearly every request is: a head that comes whole and alone.
+            try:
+                head = self._parser.feed_when_idle(data)
+                if head is None:
+                    self._parse()
+                elif (request := self._admit(head)) is not None:
+                    self._service.pace.start(request.begin)
+            except Refused as refusal:
+                self._refuse(refusal)
+        elif self.state not in ENDED:
             self._parser.feed(data)
             self._parse()
         elif self.state is State.LINGERING and time.monotonic() < self._lingers_until:
@@ -142,7 +153,6 @@ class Connection(asyncio.Protocol):
             if self.state in READS_BODY:
                 self._parse_body()
         except Refused as refusal:
-            logger.warning("%s", refusal)
             self._refuse(refusal)
             return
         request = self._request
@@ -167,7 +177,7 @@ class Connection(asyncio.Protocol):
             if self.state is State.FLUSHING:
                 self._service.pace.soon(self._parse)
 
-    def _admit(self, head: Head) -> Request | None:
+    def _admit(self, head: Head) -> Http1Request | None:
         service = self._service
         scope = make_scope(service, head, self._client, self._server)
         if head.wants_websocket and self._takes_websocket(head):
@@ -277,7 +287,7 @@ class Connection(asyncio.Protocol):
             pass  # it came in time
         elif state is State.HEAD:
             self._service.options.lost(Loss.STALLED, None)
-            self._refuse(Refused(408, "The request's headers did not come in time."), linger=False)
+            self._refuse(Refused(408, "The request's headers did not come in time."), stalled=True)
         elif not self._is_backed_up():
             self._close()
 
@@ -290,7 +300,9 @@ class Connection(asyncio.Protocol):
 
     # Endings
 
-    def _refuse(self, refusal: Refused, *, linger: bool = True) -> None:
+    def _refuse(self, refusal: Refused, *, stalled: bool = False) -> None:
+        if not stalled:
+            logger.warning("%s", refusal)
         request = self._request
         if not (request and request.started):
             headers = self._service.default_lines
@@ -298,10 +310,10 @@ class Connection(asyncio.Protocol):
         elif not request.ended:
             request.break_off()
             return
-        if linger:
-            self._linger()
-        else:
+        if stalled:
             self._close()
+        else:
+            self._linger()
 
     def _finish(self) -> None:
         """Close, as soon as that cannot cost the client what it has been sent."""
@@ -322,7 +334,12 @@ class Connection(asyncio.Protocol):
             with suppress(OSError):
                 self.transport.write_eof()
 
+    def _flush(self) -> None:
+        if self._request and self._request.ended:
+            self._request.flush()
+
     def _close(self) -> None:
+        self._flush()
         if Event.CLOSE in MOVES[self.state]:
             self._end(Event.CLOSE)
             self.transport.close()
@@ -343,6 +360,7 @@ class Connection(asyncio.Protocol):
         self.transport.abort()
 
     def abort(self) -> None:
+        self._flush()
         request, lost = self._request, self._service.options.lost
         if self.state is State.GONE:
             return
@@ -372,6 +390,6 @@ class Connection(asyncio.Protocol):
     def _leave(self) -> None:
         self._parser.close()
         request, self._request = self._request, None
-        if request and not request.ended:
-            request.disconnect()
+        if request:
+            request.lose()
         self._service.leave(self)

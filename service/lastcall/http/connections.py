@@ -79,6 +79,7 @@ class Connections:
         self._timer = self.service.loop.call_later(TICK, self._tick, context=self._context)
         before, self._ticked = self._ticked, time.monotonic()
         self.service.timeouts.tick(self._ticked - before)
+        self.service.holding.tick(self._ticked - before, self.service.answered)
         if int(time.time()) != self._second:
             self._each_second()
             self._retire()

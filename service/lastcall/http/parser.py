@@ -27,6 +27,11 @@ class Parser:
         if data[0] <= 0x0D:  # perhaps a line break
             self._consume(0)
 
+    def feed_when_idle(self, data: bytes) -> Head | None:
+        """Like `feed`, between requests. If `data` is exactly one head, it may give that at once."""
+        self.feed(data)
+        return None
+
     def head(self) -> Head | None:
         raise NotImplementedError
 

@@ -24,30 +24,36 @@ class HttptoolsParser(Parser):
         self._tail = b""  # the end of the last piece, in which a blank line may have begun
         self._parser = HttpRequestParser(self)
 
+    def feed_when_idle(self, data: bytes) -> Head | None:
+        is_one_head = self._limit >= len(data) == data.find(BLANK_LINE) + 4 > 4
+        if not is_one_head or self.data or data[0] <= 0x0D:
+            self.feed(data)
+            return None
+        if (head := self._parse_head(data)) is None:
+            raise Refused
+        return head
+
     def head(self) -> Head | None:
-        piece = self.data
-        end = len(piece)
-        # Nearly always, what has come is exactly one head.
-        whole = 4 < end <= self._limit and piece.find(BLANK_LINE) == end - 4
-        if not whole or self._at or self.head_size:
-            end = self._end_of_piece()
-            piece = piece[self._at : end]
-            self._count_head(piece)
+        end = self._end_of_piece()
+        piece = self.data[self._at : end]
+        self._count_head(piece)
+        if head := self._parse_head(piece):
+            self.head_size, self._tail = 0, b""
+        self._consume(end)
+        return head
+
+    def _parse_head(self, piece: bytes) -> Head | None:
         try:
             self._parser.feed_data(piece)
         except HttpParserUpgrade:
             self._resume_after_offer()
         except HttpParserError:
             raise Refused from None
-        head, self._head = self._head, None
-        if head:
-            if self._target or self._chunks or self.in_body == (head.length == 0):
+        head = self._head
+        if head is not None:
+            self._head = None
+            if self._target or self._chunks or self.in_body is (head.length == 0):
                 raise Refused  # it ended at a bare line feed, and more was parsed with it
-            self.head_size, self._tail = 0, b""
-        if piece is self.data:
-            self.data = b""
-        else:
-            self._consume(end)
         return head
 
     def body(self) -> bytes:
@@ -116,7 +122,7 @@ class HttptoolsParser(Parser):
             self._notable.append(header)
 
     def on_headers_complete(self) -> None:
-        if self._head:  # the last one ended without a proper blank line
+        if self._head is not None:  # the last one ended without a proper blank line
             raise Refused
         parser, notable = self._parser, self._notable
         # Asking for the version is slow, and only HTTP/1.1 stays open without saying so.

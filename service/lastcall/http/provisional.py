@@ -1,8 +1,8 @@
-"""A transport for a connection's first turn.
+"""A transport for a connection's first moments.
 
 Setting up and taking down one of the loop's transports costs more than a short request does. So
 the first request is served straight on the socket, and a connection gets a transport of the
-loop's only if it is still open a turn later.
+loop's only if it is still open after that.
 """
 
 import asyncio

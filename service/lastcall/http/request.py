@@ -61,7 +61,7 @@ class Request:
         service.running += 1
         # A context of its own, so that nothing that one request sets can reach the next.
         loop, context = service.loop, service.options.context.copy()
-        if loop.get_task_factory():
+        if loop.get_task_factory() is not None:
             self._task = loop.create_task(self._run(), context=context)
         else:  # the same, in half the time on uvloop
             self._task = asyncio.Task(self._run(), loop=loop, context=context)
@@ -148,20 +148,20 @@ class Request:
         elif kind == "http.response.body" and self.started and not self.ended:
             more = message.get("more_body", False)
             body = b"" if self._bodiless else message.get("body", b"")
-            if self._left is not None:
-                if len(body) > self._left:
+            if (left := self._left) is not None:
+                if (left := left - len(body)) < 0:
                     raise RuntimeError("Response content longer than Content-Length")
-                self._left -= len(body)
+                self._left = left
             self._write(body, more)
             if more:
                 self._pieces += 1
                 if not self._pieces % _PIECES_PER_TURN:
                     await asyncio.sleep(0)
-            elif self._left:
+            elif left:
                 raise RuntimeError("Response content shorter than Content-Length")
             else:
                 self.ended = True
-                if self._waiters:
+                if self._waiters is not None:
                     self.wake()
                 self._service.answered += 1
                 self._end()

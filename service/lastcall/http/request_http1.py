@@ -36,12 +36,18 @@ class Http1Request(Request):
     ) -> None:
         Request.__init__(self, service, app, scope, head)
         self._carrier = carrier
-        self._held = b""  # the response's head, until it can share a write with the body
+        self._held = b""  # its head, and then perhaps all of it: see `holding.py`
         self.paused = carrier.write_paused
 
     def break_off(self) -> None:
         self.flush()
         self._carrier.response_broken(reset=self._framing is _BY_CLOSE or self._service.time_is_up)
+
+    def lose(self) -> None:
+        """The connection has gone."""
+        self._held = b""
+        if not self.ended:
+            self.disconnect()
 
     def _ask_for_body(self) -> None:
         self._carrier.transport.write(CONTINUE)
@@ -72,26 +78,36 @@ class Http1Request(Request):
         self._keep_alive = keep_alive
         self._held = b"".join((STATUS_LINES[status], service.default_lines, lines, b"\r\n"))
         service.holding.add(self)
-        if not service.flush_is_due:
-            service.flush_soon()
 
     def _write(self, body: bytes, more: bool) -> None:
         if self._framing is _BY_CHUNKS:
             body = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
             if not more:
                 body += b"0\r\n\r\n"
-        if len(body) > _WORTH_JOINING:
+        if self._held and len(body) <= _WORTH_JOINING:
+            self._held += body
+            if more or self._left:
+                self.flush()
+        else:
             self.flush()
-        elif self._held:
-            body, self._held = self._held + body, b""
-            self._service.holding.discard(self)
-        if body:
-            self._carrier.transport.write(body)
+            if body:
+                self._carrier.transport.write(body)
 
     def _end(self) -> None:
-        self._carrier.response_ended(self._keep_alive)
+        if not self._held:
+            self._carrier.response_ended(self._keep_alive)
+        elif self._more_body or not self._service.keep_alive:  # nothing waits in a drain
+            self.flush()
+        elif not self._service.holding.may_wait():
+            self._service.holding.flush()
 
     def flush(self) -> None:
-        if self._held and not self.gone:
-            held, self._held = self._held, b""
-            self._carrier.transport.write(held)
+        held = self._held
+        if held and not self.gone:
+            self._held = b""
+            try:  # noqa: SIM105
+                self._carrier.transport.write(held)
+            except RuntimeError:
+                pass  # uvloop has closed it, and is about to say so
+            if self.ended:
+                self._carrier.response_ended(self._keep_alive)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from lastcall.asgi.types import App, Scope
 from lastcall.http.head import Header
+from lastcall.http.holding import Holding
 from lastcall.http.pace import Pace
 from lastcall.http.parser import Parser
 from lastcall.http.parser_httptools import HttptoolsParser
@@ -73,12 +74,6 @@ class Member(Protocol):
         """Close now, and tell `Options.lost` what that costs the client."""
 
 
-class Holder(Protocol):
-    """A response that keeps its head back, in case its body follows in the same turn."""
-
-    def flush(self) -> None: ...
-
-
 class Service:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -89,8 +84,7 @@ class Service:
         self.emptied = asyncio.Event()
         self.running = 0  # requests whose app has not returned
         self.answered = 0
-        self.holding: set[Holder] = set()
-        self.flush_is_due = False
+        self.holding = Holding(self.pace)
         self.default_headers: list[Header] = []
         self.default_lines = b""  # the same, encoded
         self.access_log = False
@@ -110,12 +104,3 @@ class Service:
         self.members.discard(member)
         if self.draining and not self.members:
             self.emptied.set()
-
-    def flush_soon(self) -> None:
-        self.flush_is_due = True
-        self.pace.soon(self._flush)
-
-    def _flush(self) -> None:
-        self.flush_is_due = False
-        while self.holding:
-            self.holding.pop().flush()
