@@ -21,6 +21,7 @@ def run(quick):
     allow_descriptors(max(SIZES) + 100)
     crowds = {
         "requests in flight": partial(connections, "/hold"),
+        "event streams": partial(connections, "/events"),
         "idle connections": partial(connections, "/"),
         "spawned tasks": partial(tasks, "/spawn"),
         "bare tasks": partial(tasks, "/bare"),

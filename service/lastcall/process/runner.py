@@ -194,6 +194,9 @@ class Runner:
             case PhaseBegan(Phase.NOTICE):
                 self._notifier.stopping()
             case PhaseBegan(Phase.REQUESTS):
+                # A full collection stalls every request, to free what the exit soon will.
+                young, middle, old = gc.get_threshold()
+                gc.set_threshold(young, middle, 10 * old)
                 # A request that is still running by then may be waiting for the handler.
                 left = runtime.deadline(Phase.REQUESTS) - runtime.clock()
                 runtime.loop.call_later(max(left - 1, 0.9 * left), self.handlers.release)

@@ -44,6 +44,8 @@ async def crowded(scope, receive, send):
     count = int(scope["query_string"] or 0)
     if scope["path"] == "/hold":
         await life.stop_at("requests").wait()
+    elif scope["path"] == "/events":
+        return await _events(scope, receive, send)
     elif scope["path"] == "/spawn":
         held.extend(life.spawn(life.stop_at("tasks").wait) for _ in range(count))
     elif scope["path"] == "/bare":
@@ -52,6 +54,19 @@ async def crowded(scope, receive, send):
         cpu_at_stop = time.process_time()
         life.request_stop()
     return await hello(scope, receive, send)
+
+
+async def _subscription():
+    queue = asyncio.Queue()
+    yield "data: hello\n\n"
+    while True:
+        yield f"data: {await queue.get()}\n\n"
+
+
+async def _events(scope, receive, send):
+    from starlette.responses import StreamingResponse
+
+    await StreamingResponse(_subscription(), media_type="text/event-stream")(scope, receive, send)
 
 
 async def _outlast(life):
