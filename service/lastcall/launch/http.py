@@ -1,15 +1,17 @@
 """Starts `lastcall serve`: one process, or a supervisor of workers."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 from lastcall.control.runner import ControlledRunner
 from lastcall.core.errors import SettingsError
 from lastcall.core.events import logger
 from lastcall.core.runtime import Runtime
+from lastcall.launch.importing import import_app
 from lastcall.launch.resolve import resolve
 from lastcall.launch.settings import Settings
-from lastcall.launch.setup import load, new_loop, prepare
+from lastcall.launch.setup import new_loop, prepare
 from lastcall.process.systemd import activated_descriptors
 from lastcall.server.config import Config
 from lastcall.server.http import HttpServer
@@ -33,7 +35,7 @@ def serve_http(app: Any, settings: Settings, keywords: Mapping[str, Any]) -> NoR
     server = HttpServer(config, settings, runtime, activated)
     runner.status = lambda: f"Serving on {server.url}"
     runner.handlers.hold()
-    runner.run(app, server.run, load)
+    runner.run(app, server.run, partial(import_app, loop=runtime.loop, in_a_worker=False))
 
 
 def configure(app: Any, settings: Settings, keywords: Mapping[str, Any]) -> Config:

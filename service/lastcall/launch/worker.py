@@ -4,11 +4,13 @@ import os
 import pickle
 import sys
 from dataclasses import replace
+from functools import partial
 
 from lastcall.core.runtime import Runtime
 from lastcall.launch.http import configure
+from lastcall.launch.importing import import_app
 from lastcall.launch.settings import Settings
-from lastcall.launch.setup import load, new_loop
+from lastcall.launch.setup import new_loop
 from lastcall.workers.link import Link, die_with
 from lastcall.workers.messages import Assignment
 from lastcall.workers.runner import WorkerRunner
@@ -34,7 +36,7 @@ def main() -> None:
     server = WorkerServer(config, settings, runtime, link)
     runner = WorkerRunner(runtime, settings, server, link)
     runner.handlers.hold()
-    runner.run(assignment.app, server.run, load)
+    runner.run(assignment.app, server.run, partial(import_app, loop=runtime.loop, in_a_worker=True))
 
 
 if __name__ == "__main__":
