@@ -14,13 +14,13 @@ from lastcall.asgi.responses import Response
 from lastcall.asgi.types import Message, Receive, Scope, Send
 from lastcall.census.family import Member
 from lastcall.census.handlers import Handler, Leaf, only_push
+from lastcall.census.patience import OVERTIME
 from lastcall.core.report import Outcome
 from lastcall.core.stacks import describe, task_frames
 
 GOODBYE = 1.0  # the longest wait for a close to be sent, or for a handshake that is not under way
 AGAIN = 0.05  # nothing tells of a handler's coming to rest, so it is looked at again
 SERVICE_RESTART = 1012
-_OVERTIME = 5.0  # for a client that always has another message, past the one that was under way
 _TO_READ = 0.02  # the messages that come within this time had already arrived
 _TO_NOTICE = 0.25  # a handler has this long to see the close for itself
 
@@ -141,7 +141,7 @@ class WebSocket(Exchange):
         """Waits for the app to accept or refuse. One that is checking credentials has longer."""
         began = time.monotonic()
         while not (self._open or self._over):
-            patience = _OVERTIME if self._busy(self.relatives()) else self._pause
+            patience = OVERTIME if self._busy(self.relatives()) else self._pause
             if time.monotonic() - began > patience or not self._has_time():
                 return False
             await self._next_look()
@@ -171,7 +171,7 @@ class WebSocket(Exchange):
             is_owed = self._messages == at_first or self._arrived
             if is_owed or any(leaf.member in under_way for leaf in busy):
                 since = time.monotonic()
-            self._enough = time.monotonic() - since > _OVERTIME
+            self._enough = time.monotonic() - since > OVERTIME
 
     def _owed(self, busy: list[Leaf]) -> list[Member]:
         """Not a loop that only pushes. One that works off a queue may hold the client's message."""

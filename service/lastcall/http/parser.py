@@ -28,7 +28,7 @@ class Parser:
             self._consume(0)
 
     def feed_when_idle(self, data: bytes) -> Head | None:
-        """Like `feed`, between requests. If `data` is exactly one head, it may give that at once."""
+        """Like `feed`, between requests. If `data` is exactly one head, it may return that."""
         self.feed(data)
         return None
 
