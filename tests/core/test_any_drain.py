@@ -13,7 +13,7 @@ maybe_seconds = st.none() | seconds
 behaviour = st.tuples(
     seconds,  # runs for
     seconds,  # unwinds for, if cancelled
-    st.sampled_from([None, ValueError, SystemExit(2)]),
+    st.sampled_from([None, ValueError, SystemExit]),
 )
 budgets = st.fixed_dictionaries(
     {
@@ -49,7 +49,7 @@ async def test_hooks_run_once_and_in_order_within_the_budget(budget, requests, t
         finally:
             ends[name] = now()
         if error:
-            raise error
+            raise error(2)
         whole.add(name)
 
     for index, each in enumerate(requests):

@@ -6,6 +6,7 @@ annotation, or the classes that the module names, show it to be the package's ow
 
 import ast
 from collections import defaultdict
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,6 +31,11 @@ class PrivateNamesContract(Contract):
             output.print_error(stray)
 
 
+@cache
+def walk(tree):
+    return [*ast.walk(tree)]
+
+
 def parse(roots):
     for root in roots:
         folder = Path(find_spec(root).origin).parent
@@ -47,11 +53,14 @@ def is_private(name):
 
 
 def is_self(node):
-    return ast.unparse(node) in ("self", "cls", "super()")
+    match node:
+        case ast.Name("self" | "cls") | ast.Call(ast.Name("super"), []):
+            return True
+    return False
 
 
 def definitions(tree):
-    for node in ast.walk(tree):
+    for node in walk(tree):
         match node:
             case ast.Attribute(value, name, ast.Store()) if is_self(value):
                 yield name
@@ -63,7 +72,7 @@ def definitions(tree):
 
 def uses(tree):
     """Each attribute, as its line, its object and its name."""
-    for node in ast.walk(tree):
+    for node in walk(tree):
         match node:
             case ast.Attribute(value, name):
                 yield node.lineno, value, name
@@ -81,7 +90,7 @@ class Source:
         for module, tree in trees.items():
             for name in definitions(tree):
                 self.owners[name].add(package_of(module))
-            for node in ast.walk(tree):
+            for node in walk(tree):
                 if isinstance(node, ast.ClassDef):
                     self.classes[module, node.name] = node
 
@@ -97,7 +106,7 @@ class Source:
             yield from (f"{module}:{line} uses {name}" for line, name in found)
 
     def imported(self, module):
-        for node in ast.walk(self.trees[module]):
+        for node in walk(self.trees[module]):
             if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "lastcall":
                 names = [*node.module.split("."), *(each.name for each in node.names)]
                 if package_of(node.module) != package_of(module):
@@ -121,7 +130,7 @@ class Source:
         if (module, name) in self.classes:
             return module, self.classes[module, name]
         tree = self.trees.get(module) or self.trees.get(f"{module}.__init__")
-        for node in ast.walk(tree) if tree else ():
+        for node in walk(tree) if tree else ():
             for alias in node.names if isinstance(node, ast.ImportFrom) else ():
                 if (alias.asname or alias.name) == name:
                     return self.find_class(node.module, alias.name)
@@ -131,7 +140,7 @@ class Source:
         package, tree = package_of(module), self.trees[module]
         if self.owners[name] == {package}:
             return False
-        named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        named = {node.id for node in walk(tree) if isinstance(node, ast.Name)}
         owners = {
             package_of(home)
             for home, node in filter(None, (self.find_class(module, each) for each in named))
@@ -144,7 +153,7 @@ class Source:
         """Whether an annotation gives the variable a class of this package that has the name."""
         annotated = (
             self.find_class(module, ast.unparse(node.annotation).strip("'").partition("[")[0])
-            for node in ast.walk(self.trees[module])
+            for node in walk(self.trees[module])
             if isinstance(node, ast.arg) and node.arg == ast.unparse(value) and node.annotation
         )
         return any(

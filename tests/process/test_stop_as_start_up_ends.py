@@ -1,4 +1,5 @@
 import asyncio
+import subprocess
 from contextlib import asynccontextmanager
 
 import pytest
@@ -24,3 +25,15 @@ async def test_a_stop_as_start_up_ends_is_clean(turns):
     async with serving(Starlette(lifespan=lifespan)) as test:
         assert (await test.wait()).clean
     assert steps in ([], ["started", "exited"])
+
+
+async def test_a_child_that_was_there_before_the_server_is_not_its_work():
+    @asynccontextmanager
+    async def lifespan(app):
+        lastcall.current().request_stop()
+        yield
+
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+        async with serving(Starlette(lifespan=lifespan)) as test:
+            report = await test.wait()
+    assert [each.name for phase in report.phases for each in phase.work if "cat" in each.name] == []

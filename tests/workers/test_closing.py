@@ -12,7 +12,8 @@ from tests.polling import until
 
 @pytest.mark.parametrize("head_start", range(5))
 async def test_no_worker_is_started_after_the_stop_however_the_two_interleave(head_start):
-    group, stopped, late = Group(None, 1, None), False, []
+    assignment = SimpleNamespace(settings=SimpleNamespace(worker_start_timeout=60))
+    group, stopped, late = Group(assignment, 1, None), False, []
 
     def spawn():
         late.append(stopped)

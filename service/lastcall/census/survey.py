@@ -33,7 +33,7 @@ class Survey:
     def __init__(self, runtime: Runtime, settings: DrainSettings) -> None:
         self.alone = owns_process(runtime)
         self.older_threads = WeakSet(() if self.alone else threading.enumerate())
-        self.older_children: set[int] = set()
+        self.older_children = set() if self.alone else set(live_children())
         self._services: set[str] = set()
         self.parents: dict[Member, Member] = {}
         self.crowd: set[Task] = set()  # found at the last look, but not read
