@@ -1,7 +1,13 @@
+import gc
+
 import pytest
 
 from tests.postgres.support import PrivatePostgres, fresh_database
 from tests.redis.support import PrivateRedis
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would visit every test and all that they import
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,8 @@ from lastcall.postgres import open_pool
 LIMIT = 2
 STEPS = 3
 END_TICKS = "INSERT INTO chores.lastcall_job_pauses (kind) VALUES ('tick') ON CONFLICT DO NOTHING"
+# A tick that was queued just before the pause would wait for ever.
+DROP_LAST_TICK = "DELETE FROM chores.lastcall_jobs WHERE kind = 'tick' AND state = 'queued'"
 
 # A job's first run_at is kept, since a retry changes it.
 _NOTES = """

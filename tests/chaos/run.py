@@ -129,6 +129,7 @@ class _Run:
             async with patiently("every job and pending order to end", 5 * PATIENCE):
                 await traffic.follow(*self._large)
                 while await conn.fetchval(_UNSETTLED):
+                    await conn.execute(chores.DROP_LAST_TICK)
                     await asyncio.sleep(0.1)
             self._fleet.check()
             for replica in self._fleet.serving:

@@ -16,11 +16,13 @@ class Entry(NamedTuple):
 
 
 def processes() -> Iterator[Entry]:
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):  # it has just gone
-            head, _, rest = (folder / "stat").read_text(errors="replace").rpartition(")")
-            (state, parent, group), program = rest.split()[:3], head.partition("(")[2]
-            yield Entry(int(folder.name), int(parent), int(group), program, state == "Z")
+    names = os.listdir("/proc") if os.path.isdir("/proc") else []
+    for pid in filter(str.isdigit, names):
+        # An error means that it has just gone.
+        with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            head, _, rest = file.read(4096).decode(errors="replace").rpartition(")")
+            (state, parent, group, _), program = rest.split(None, 3), head.partition("(")[2]
+            yield Entry(int(pid), int(parent), int(group), program, state == "Z")
 
 
 def has_children() -> bool:
