@@ -4,6 +4,7 @@
 #   make test     run the tests               ARGS="tests/core -x"  WORKERS=0
 #   make test-newest    the tests of core, process and server on the newest Python
 #   make test-lowest    some of the tests on the oldest version of each dependency
+#   make test-chaos     a short chaos run
 #   make lint     check style, types and imports
 #   make docs     build the manual into site/, and fail on a broken link
 #   make bench    run the benchmarks          ARGS="lost --quick"
@@ -17,8 +18,8 @@
 # PYTHON=python3.13 chooses the interpreter, and .venv keeps it from then on.
 
 PYTHON ?= $(shell test -x .venv/bin/python && echo .venv/bin/python || echo python3)
-# The tests mostly wait for processes and timeouts, so two for each core keep the cores busy.
-WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * (os.cpu_count() or 1), 8))')
+# The tests mostly wait for processes and timeouts, so three for each core keep the cores busy.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(3 * (os.cpu_count() or 1), 8))')
 ARGS =
 
 NEWEST_VERSION := 3.14
@@ -35,7 +36,7 @@ SYNC = UV_PROJECT_ENVIRONMENT=$(ENVIRONMENT) $(UV) sync --locked --inexact --no-
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help run test test-newest test-apps compare-apps lint docs bench chaos drill check-deploy
-.PHONY: test-lowest bench-lowest install install-apps install-lowest check-python
+.PHONY: test-chaos test-lowest bench-lowest install install-apps install-lowest check-python
 .NOTPARALLEL:
 
 help:
@@ -69,6 +70,9 @@ test-lowest: install-lowest
 
 test-apps: install install-apps
 	exec .venv/bin/pytest -n $(WORKERS) --dist worksteal tests/apps/check_stacks.py $(ARGS)
+
+test-chaos: install
+	exec .venv/bin/pytest tests/chaos/check_run.py $(ARGS)
 
 compare-apps: install install-apps
 	exec .venv/bin/python -m tests.apps $(ARGS)

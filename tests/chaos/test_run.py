@@ -1,9 +1,6 @@
 import random
-import subprocess
-import sys
 import tempfile
 from itertools import islice
-from pathlib import Path
 
 import pytest
 
@@ -11,22 +8,8 @@ from tests.chaos import __main__ as command
 from tests.chaos.ledger import Ledger
 from tests.chaos.logs import Logs
 from tests.chaos.run import plan
-from tests.programs import need
 
 BATCH = "A batch of job 7 (x) failed"
-
-
-@pytest.mark.timeout(400)
-def test_nothing_is_lost_or_doubled_through_a_deploy_and_each_fault():
-    need("haproxy")
-    result = subprocess.run(
-        [sys.executable, "-m", "tests.chaos", "--seed", "1", "--seconds", "10"],
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert " requests, 0 retried" in result.stdout
 
 
 @pytest.mark.parametrize("violations", [[], [("order lost", "7c1d")]])
