@@ -194,11 +194,14 @@ def test_a_message_is_finished_and_answered_before_the_close_and_the_cleanup(sta
         server.printed_in_order("cleaned up inline", "Phase tasks")
 
 
-@pytest.mark.parametrize("path", ["inline", "apart", "queued"])
-def test_a_message_that_cannot_finish_is_a_loss(path, go):
+@pytest.mark.parametrize("late", [False, True], ids=["never", "after the close"])
+@pytest.mark.parametrize("path", ["inline", "looping", "apart", "queued"])
+def test_a_message_that_is_not_answered_in_time_is_a_loss(path, late, go):
     with Server(APP, "--requests-timeout", 1) as server, open_socket(server, f"/{path}") as socket:
         socket.send(path)
         server.wait_for(f"began {path}")
         server.signal()
         assert read_to_close(socket) == (set(), 1012)
+        if late:
+            go()
         assert server.exits_cut() == [(f"WebSocket /{path}", "cancelled")]

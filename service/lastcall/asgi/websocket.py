@@ -157,6 +157,9 @@ class WebSocket(Exchange):
             if self._over:
                 return
             if not self._has_time():
+                if self._handling:  # so a loop that is at work is taken to be at work on that
+                    working = (leaf.member for leaf in busy if not leaf.is_held_up)
+                    self._unfinished = [*self._unfinished, *working]
                 tasks = [each for each in self._unfinished if isinstance(each, asyncio.Task)]
                 self.stack = describe(frame for task in tasks[:1] for frame in task_frames(task))
                 return

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from sse_starlette import EventSourceResponse
@@ -19,6 +19,7 @@ from starlette.background import BackgroundTask
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import PlainTextResponse, StreamingResponse
 from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocketDisconnect
 
 import lastcall
 from tests.server.apps.bare import say
@@ -185,6 +186,15 @@ async def inline(websocket):
     say("cleaned up inline")
 
 
+async def looping(websocket):
+    await websocket.accept()
+    with suppress(WebSocketDisconnect):
+        while True:
+            name = await websocket.receive_text()
+            await store(name)
+            await websocket.send_text(f"stored {name}")
+
+
 async def apart(websocket):
     async def handle(name):
         await store(name)
@@ -244,7 +254,10 @@ routes = [
     Route("/stream/{kind}", stream),
     Route("/patient", patient),
     Route("/background", endless_background),
-    *(WebSocketRoute(f"/{each.__name__}", each) for each in (inline, apart, queued, undecided)),
+    *(
+        WebSocketRoute(f"/{each.__name__}", each)
+        for each in (inline, looping, apart, queued, undecided)
+    ),
 ]
 app = Starlette(routes=routes, lifespan=lifespan)
 layered = BaseHTTPMiddleware(app, lambda request, call_next: call_next(request))
