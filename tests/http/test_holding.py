@@ -1,6 +1,7 @@
 """Under a heavy load whole responses are held for a moment, which must cost no client anything."""
 
 import asyncio
+import ssl
 from contextlib import contextmanager
 from random import Random
 
@@ -15,22 +16,22 @@ from tests.server.wire import request
 
 
 @contextmanager
-def crowd(app, count, *, rate):
+def crowd(app, count, *, rate, **options):
     """Wires to one server, which has lately answered `rate` requests a second."""
-    with connected(app) as first:
+    with connected(app, **options) as first:
         service, sock = first.service, first.protocol.socket
         service.holding.tick(TICK, round(rate * TICK))
         yield [first, *(Wire(Connection(service, sock, None, None)) for _ in range(count - 1))]
 
 
-async def written_as_each_app_returns(count, *, rate, prepare=lambda service: None):
+async def written_as_each_app_returns(count, *, rate, prepare=lambda service: None, **options):
     written = []
 
     async def app(scope, receive, send):
         await answer(send)
         written.append(sum(bool(wire.writes) for wire in wires))
 
-    with crowd(app, count, rate=rate) as wires:
+    with crowd(app, count, rate=rate, **options) as wires:
         prepare(wires[0].service)
         for wire in wires:
             wire.put(request("/"))
@@ -50,15 +51,18 @@ async def test_how_many_are_held_follows_the_rate(count, rate, written):
 
 
 @in_virtual_time
-async def test_none_is_held_in_a_drain_or_once_the_loop_has_been_blocked():
+async def test_none_is_held_in_a_drain_or_over_tls_or_soon_after_the_loop_was_blocked():
     def drain(service):
         service.keep_alive = False
 
     def block(service):
-        service.holding.tick(1.0, 2_000)
+        service.holding.tick(0.2, 2_000)
+        service.holding.tick(TICK, 3_000)
 
     for prepare in (drain, block):
         assert await written_as_each_app_returns(3, rate=20_000, prepare=prepare) == [1, 2, 3]
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    assert await written_as_each_app_returns(3, rate=20_000, tls=tls) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("closes", [[], ["Connection: close"]], ids=["keep-alive", "close"])

@@ -8,8 +8,10 @@ processor's caches of the app's code. Nothing is held past the start of the loop
 from typing import Protocol
 
 from lastcall.http.pace import Pace
+from lastcall.http.timeouts import TICK
 
 _WORTH = 0.001  # as many responses are held as the server has lately made in this time
+_WARY = 10.0  # and none for this long after a block, since those held would wait out the next
 
 
 class Holder(Protocol):
@@ -22,6 +24,7 @@ class Holding:
         self._pace = pace
         self._held: list[Holder] = []
         self._most = 0
+        self._wary = 0.0
         self._answered = 0
 
     def add(self, holder: Holder) -> None:
@@ -37,9 +40,14 @@ class Holding:
     def flush(self) -> None:
         held, self._held = self._held, []
         for holder in held:
-            holder.flush()
+            try:
+                holder.flush()
+            except Exception as error:  # the rest are other connections'
+                self._pace.report(error)
 
     def tick(self, elapsed: float, answered: int) -> None:
-        """An app that is slow, or that blocks the loop, has too low a rate for any to be held."""
-        self._most = int((answered - self._answered) * _WORTH / max(elapsed, _WORTH))
+        """None are held for a slow app, or for one that has lately blocked the loop."""
+        self._wary = _WARY if elapsed > 2 * TICK else self._wary - elapsed
+        rate = (answered - self._answered) / max(elapsed, _WORTH)
+        self._most = 0 if self._wary > 0 else int(rate * _WORTH)
         self._answered = answered

@@ -48,5 +48,7 @@ class Pace:
             try:
                 callback()
             except Exception as error:  # the others are other connections'
-                message = f"Exception in callback {callback!r}"
-                self._loop.call_exception_handler({"message": message, "exception": error})
+                self.report(error)
+
+    def report(self, error: Exception) -> None:
+        self._loop.call_exception_handler({"message": "A connection failed", "exception": error})

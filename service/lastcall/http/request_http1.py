@@ -94,12 +94,14 @@ class Http1Request(Request):
                 self._carrier.transport.write(body)
 
     def _end(self) -> None:
+        service = self._service
         if not self._held:
             self._carrier.response_ended(self._keep_alive)
-        elif self._more_body or not self._service.keep_alive:  # nothing waits in a drain
+        elif self._more_body or not service.keep_alive or service.options.tls is not None:
+            # Nothing waits in a drain. Over TLS, a client's half-close would drop what did.
             self.flush()
-        elif not self._service.holding.may_wait():
-            self._service.holding.flush()
+        elif not service.holding.may_wait():
+            service.holding.flush()
 
     def flush(self) -> None:
         held = self._held
