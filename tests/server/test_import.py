@@ -22,6 +22,12 @@ async def app(scope, receive, send):
 OWN_LOOP = (
     "loop = asyncio.get_event_loop(); warm = loop.run_until_complete(warm_up()); loop.close()"
 )
+WRAPPED = """
+try:
+    warm = asyncio.get_running_loop().create_task(warm_up())
+except RuntimeError as error:
+    raise ValueError("this client needs a loop") from error
+"""
 
 
 @pytest.mark.parametrize(
@@ -32,6 +38,7 @@ OWN_LOOP = (
         ("warm = asyncio.get_event_loop().create_task(warm_up())", 2),
         ("warm = asyncio.run(warm_up())", 2),
         (OWN_LOOP, 2),
+        (WRAPPED, 1),
     ],
 )
 def test_an_app_may_use_a_loop_at_import(tmp_path, top, workers):

@@ -5,23 +5,35 @@ some apps rely on that. Others call `asyncio.run` at import, which works only ou
 """
 
 import asyncio
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import uvicorn
 
 from lastcall.core.events import logger
 from lastcall.launch.setup import load
 
+_ALWAYS_IN_THE_LOOP = not hasattr(uvicorn.Config, "load_app")
+
 
 def import_app(target: object, loop: asyncio.AbstractEventLoop, *, in_a_worker: bool) -> None:
     """An app that turns out to need a running loop is left for the server's start-up to import."""
-    if in_a_worker or not hasattr(uvicorn.Config, "load_app"):
-        asyncio.set_event_loop(loop)  # for `get_event_loop().create_task`
-        vars(loop)["close"] = lambda: None  # the app may take the loop for one of its own
     try:
-        load(target)
-    except RuntimeError as error:
-        if str(error) != "no running event loop":
+        with _lent(loop) if in_a_worker or _ALWAYS_IN_THE_LOOP else nullcontext():
+            load(target)
+    except Exception as error:
+        if "RuntimeError: no running event loop\n" not in traceback.format_exception(error):
             raise
         logger.info("The app needs a running event loop at import, so it is imported again in one")
+
+
+@contextmanager
+def _lent(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """For `get_event_loop().create_task`. The app may take the loop for its own, and close it."""
+    asyncio.set_event_loop(loop)
+    vars(loop)["close"] = lambda: None
+    try:
+        yield
     finally:
-        vars(loop).pop("close", None)
+        del loop.close
