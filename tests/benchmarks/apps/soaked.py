@@ -38,8 +38,9 @@ def begin(key, carrier):
 
 
 def end(key):
-    if not closed.is_set():
-        write(ended=key, at=time.monotonic())
+    if closed.is_set():
+        raise ConnectionError("the database is closed")
+    write(ended=key, at=time.monotonic())
 
 
 def taken_on(request, carrier=None):
