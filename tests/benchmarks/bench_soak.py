@@ -7,6 +7,7 @@ eight clients, and in one stop of five some work that cannot finish. Each stop h
 
 import json
 import os
+import signal
 import ssl
 import tempfile
 from collections import Counter
@@ -26,6 +27,8 @@ SIDE_BY_SIDE = 3 * (os.cpu_count() or 1)  # a stop mostly waits
 
 
 def run(quick, stops=None, seed=0):
+    # A shell's background job ignores SIGINT, and so would a server until its first line has run.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     plans = [Plan.of(seed + number) for number in range(stops or (40 if quick else STOPS))]
     authority, trust = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authority.configure_trust(trust)
