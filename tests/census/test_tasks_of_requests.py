@@ -31,7 +31,7 @@ async def test_a_chain_of_bare_tasks_is_waited_for():
 
     await life.spawn(detach, link, 3)
     report = await drain(life)
-    assert (report.clean, report.seconds) == (True, 4)
+    assert (report.clean, report.seconds) == (True, 4.01)  # with the look that confirms it
 
 
 @in_virtual_time

@@ -81,6 +81,7 @@ class Census:
 
     async def _wait(self, patience: Patience, deadline: Callable[[], float]) -> None:
         ledger, clock, confirmed = self._ledger, self._runtime.clock, False
+        waited = False  # a task that has just ended may have a callback that starts the next
         while self._patience is patience:
             other_work = len(ledger.active) > len(self._accounts.entered)
             awaited = patience.awaited(self._look(), clock(), deadline(), other_work=other_work)
@@ -88,9 +89,11 @@ class Census:
             if not other_work and all(each.verdict.progress for each in awaited):
                 self._lull.extend(each for each in self._seen if each.started or not awaited)
             if ledger.active:
-                confirmed = False
+                confirmed, waited = False, waited or bool(awaited)
                 await self._pause(awaited)
-            elif confirmed or not any(each.thread or each.verdict.fetching for each in self._seen):
+            elif confirmed or not (
+                waited or any(each.thread or each.verdict.fetching for each in self._seen)
+            ):
                 return
             else:
                 confirmed = True
