@@ -35,8 +35,8 @@ class Peer:
         self.farewell = []  # each GOAWAY's last stream, and "ping", in order
         self.settings = {}
         self._write = write
-        self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder()
-        self._buffer = b""
+        self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder(HIGHEST)
+        self._buffer = self._block = b""
         self._next_id = 1
         write(PREFACE)
         self.say(frames.SettingsFrame(settings={frames.SettingsFrame.INITIAL_WINDOW_SIZE: window}))
@@ -87,9 +87,11 @@ class Peer:
     def _take(self, frame, reply):
         reply.ended |= "END_STREAM" in frame.flags
         match frame:
-            case frames.HeadersFrame():
-                reply.headers = dict(self._decoder.decode(frame.data))
-                reply.statuses.append(int(reply.headers.pop(":status")))
+            case frames.HeadersFrame() | frames.ContinuationFrame():
+                self._block += frame.data
+                if "END_HEADERS" in frame.flags:
+                    reply.headers, self._block = dict(self._decoder.decode(self._block)), b""
+                    reply.statuses.append(int(reply.headers.pop(":status")))
             case frames.DataFrame():
                 reply.body += frame.data
             case frames.RstStreamFrame():

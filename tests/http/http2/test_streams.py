@@ -56,6 +56,19 @@ async def test_headers_of_http1_are_left_out_and_so_is_the_body_of_an_answer_to_
             assert (reply.body, reply.ended) == (body, True)
 
 
+@in_virtual_time
+async def test_a_responses_headers_may_fill_many_frames():
+    headers = {f"x-{number}": "a" * 8000 for number in range(40)}
+
+    async def app(scope, receive, send):
+        await answer(send, headers=[(key.encode(), text.encode()) for key, text in headers.items()])
+
+    with connected(app) as peer:
+        reply = await peer.get()
+    assert reply.headers.items() >= headers.items()
+    assert (reply.body, reply.ended) == (b"ok", True)
+
+
 @pytest.mark.parametrize(
     ("messages", "expected"),
     [
@@ -67,7 +80,7 @@ async def test_headers_of_http1_are_left_out_and_so_is_the_body_of_an_answer_to_
             [{**START, "headers": [(b"content-length", b"9")]}, piece(b"half", more=False)],
             ([200], False, INTERNAL_ERROR),
         ),
-        ([{**START, "headers": [(b"a", b"b" * 70000)]}, piece(b"")], ([], False, INTERNAL_ERROR)),
+        ([{**START, "headers": [(b"a", b"b" * 2**20)]}, piece(b"")], ([], False, INTERNAL_ERROR)),
     ],
 )
 @in_virtual_time

@@ -13,6 +13,8 @@ _CONNECTION_WINDOW = 2**31 - 1
 # Headers over the library's own limit end the connection, and every stream on it. Up to this far
 # past ours, only the one request is refused.
 _HEADER_SLACK = 65536
+# A larger response head costs only its own stream. Sent, it could make the client end them all.
+_MOST_SENT_HEADERS = 1024 * 1024
 _SMALLEST_FIELD = 32
 _SMALL_FRAME = 4096
 
@@ -24,6 +26,7 @@ def new_session(limit_header_size: int) -> Session:
         max_inbound_header_list_size=most,
         max_inbound_header_count=most // _SMALLEST_FIELD,
         max_continuations=most // _SMALL_FRAME,
+        max_send_header_block_length=_MOST_SENT_HEADERS,
     )
     session = Session(Role.SERVER, configuration)
     session.initiate_connection(
