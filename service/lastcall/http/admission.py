@@ -11,17 +11,19 @@ from lastcall.http.service import Address, Loss, Service, logger
 
 _SHED = plain_app(503, b"Service Unavailable")
 _SLASH, _HASH = b"/#"
-_PLAIN = bytes(range(0x20, 0x7F)).translate(None, b"#%")  # what stands for itself in a target
 
 
 def make_scope(service: Service, head: Head, client: Address, server: Address) -> Scope:
     options, target = service.options, head.target
-    if target[0] == _SLASH and not target.rstrip(_PLAIN):
+    if not (target.isascii() and target.decode().isprintable()):
+        raise Refused
+    if target[0] == _SLASH and _HASH not in target:
         raw_path, _, query = target.partition(b"?")
-        path = raw_path.decode()
     else:
         raw_path, query = _split_url(target)
-        path = unquote(raw_path)
+    path = raw_path.decode()
+    if "%" in path:
+        path = unquote(path)
     if root := options.root_path:
         path, raw_path = root + path, root.encode() + raw_path
     return {
@@ -43,10 +45,6 @@ def make_scope(service: Service, head: Head, client: Address, server: Address) -
 
 def _split_url(target: bytes) -> tuple[bytes, bytes]:
     """The path and the query of a target in any form, such as the whole URL that a proxy gets."""
-    if not (target.isascii() and target.decode().isprintable()):
-        raise Refused
-    if target[0] == _SLASH and _HASH not in target:
-        return target.partition(b"?")[::2]
     try:
         url = httptools.parse_url(target)
     except httptools.HttpParserInvalidURLError:

@@ -287,7 +287,8 @@ class Connection(asyncio.Protocol):
             pass  # it came in time
         elif state is State.HEAD:
             self._service.options.lost(Loss.STALLED, None)
-            self._refuse(Refused(408, "The request's headers did not come in time."), stalled=True)
+            self._answer(Refused(408, "The request's headers did not come in time."))
+            self._close()
         elif not self._is_backed_up():
             self._close()
 
@@ -300,20 +301,18 @@ class Connection(asyncio.Protocol):
 
     # Endings
 
-    def _refuse(self, refusal: Refused, *, stalled: bool = False) -> None:
-        if not stalled:
-            logger.warning("%s", refusal)
+    def _refuse(self, refusal: Refused) -> None:
+        logger.warning("%s", refusal)
         request = self._request
         if not (request and request.started):
-            headers = self._service.default_lines
-            self.transport.write(plain_text(refusal.status, str(refusal), headers))
+            self._answer(refusal)
         elif not request.ended:
             request.break_off()
             return
-        if stalled:
-            self._close()
-        else:
-            self._linger()
+        self._linger()
+
+    def _answer(self, refusal: Refused) -> None:
+        self.transport.write(plain_text(refusal.status, str(refusal), self._service.default_lines))
 
     def _finish(self) -> None:
         """Close, as soon as that cannot cost the client what it has been sent."""
