@@ -1,6 +1,6 @@
 """The pools beside their peers on no-op work, and their memory under ten times too much load.
 
-Targets: ThreadPool at 0.8 of ThreadPoolExecutor or more, TaskPool above aiojobs, and flat memory.
+Targets: ThreadPool at 0.9 of ThreadPoolExecutor or more, TaskPool above aiojobs, and flat memory.
 """
 
 import asyncio
