@@ -1,9 +1,12 @@
 """Whose code a file is, and what is made of source that is not what runs."""
 
 import asyncio
+import tokenize
+from pathlib import Path
 
 import pytest
 
+from lastcall import testing
 from lastcall.census.code.sources import is_app_file
 from lastcall.census.family import Family
 from lastcall.core.context import APP_PACKAGES
@@ -43,3 +46,18 @@ async def test_source_that_has_changed_or_cannot_be_read_leaves_a_doubt(stored, 
     await asyncio.sleep(0)
     assert Family().judge(task).busy is busy
     task.cancel()
+
+
+async def test_a_stop_does_not_wait_to_read_the_source_of_spawned_work(tmp_path, monkeypatch):
+    opened, open_source = [], tokenize.open
+    monkeypatch.setattr(tokenize, "open", lambda path: opened.append(path) or open_source(path))
+    source = "import asyncio\n\nasync def job():\n    await asyncio.sleep(0.2)\n"
+    spawned, bare = str(tmp_path / "spawned.py"), str(tmp_path / "bare.py")
+    async with testing.running() as running:
+        starts = {spawned: running.life.spawn, bare: lambda fn: asyncio.create_task(fn())}
+        for path, start in starts.items():
+            Path(path).write_text(source)
+            exec(compile(source, path, "exec"), names := {})
+            start(names["job"])
+        await asyncio.sleep(0)
+    assert bare in opened and spawned not in opened

@@ -80,9 +80,11 @@ class Family:
         busy = (each for each in self.children(member) if self.verdicts.get(each, IDLE).busy)
         return [*self.frames(member), *next(map(self.down_to_the_work, busy), ())]
 
-    def judge_all(self, members: Collection[Member]) -> None:
+    def judge_parents(self, members: Collection[Member]) -> None:
+        """Call it first. Source is slow to read, so the rest wait until they are asked about."""
         self.parents = {child: member for member in members for child in self.children(member)}
-        for member in (*(each for each in members if each not in self.parents), *self.parents):
+        eldest = (each for each in members if each not in self.parents and self.children(each))
+        for member in (*eldest, *self.parents):
             self.judge(member)
 
     def judge(self, member: Member, above: Sequence[FrameType] = ()) -> Verdict:

@@ -61,7 +61,7 @@ class Handler:
     @cached_property
     def _leaves(self) -> list[Leaf]:
         family = self._family
-        family.judge_all(self._tasks)
+        family.judge_parents(self._tasks)
 
         def descend(member: Member, above: Sequence[FrameType]) -> Iterator[Leaf]:
             frames = [*above, *family.frames(member)]

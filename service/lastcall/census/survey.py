@@ -77,7 +77,7 @@ class Survey:
         for member in members:
             if member not in spoken_for:
                 self.known[member] = self._named(member, earlier.get(member), family)
-        family.judge_all(members)
+        family.judge_parents(members)
         self.parents = family.parents
         for member in members:
             if found := self.known.get(member):
