@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 
@@ -50,3 +51,28 @@ def test_a_worker_is_ready_without_a_url_and_its_report_outlasts_the_block():
         assert process.url == ""
         assert process.stop() == 143
     assert process.report["exit_code"] == 143
+
+
+def test_the_output_holds_every_line_that_was_written_before_it_is_read():
+    ours, theirs = socket.socketpair()
+    code = f"""
+import os
+for number in range(500):
+    os.read({theirs.fileno()}, 1)
+    print(number)
+    os.write({theirs.fileno()}, b".")
+"""
+    with ours, theirs, script(code, ready=False, pass_fds=[theirs.fileno()]) as process:
+        ours.settimeout(60)
+        for number in range(500):
+            ours.sendall(b".")
+            ours.recv(1)
+            assert process.output.endswith(f"{number}\n")
+
+
+def test_an_unfinished_line_is_in_the_output_only_once_the_process_has_ended():
+    code = r"import os, time; os.write(1, b'one\r\ntwo \xff'); time.sleep(600)"
+    with script(code, ready=False) as process:
+        process.wait_for("one")
+        assert process.output == "one\n"
+    assert process.output == "one\ntwo \ufffd"

@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from lastcall.testing.output import Output
+
 
 class Process:
     """`with Process("serve", "app:app", "--grace", "5") as process:` enters once it is ready.
@@ -43,10 +45,8 @@ class Process:
         self._pass_fds = pass_fds
         self._enter_ready = ready
         self._timeout = timeout
-        self._lines: list[str] = []
+        self._output = Output()
         self._ready = False
-        self._ended = False
-        self._grew = threading.Condition()
         self._report: dict[str, Any] | None = None
 
     def __enter__(self) -> Self:
@@ -68,11 +68,11 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
                 pass_fds=self._pass_fds,
                 start_new_session=True,
             )
+            assert self._popen.stdout
+            self._output.attach(self._popen.stdout.fileno())
             self._output_ended, self._output_open = socket.socketpair()
             stack.enter_context(self._output_ended)
             self._reader = threading.Thread(target=self._read, daemon=True)
@@ -105,7 +105,7 @@ class Process:
     @property
     def output(self) -> str:
         """Standard output and standard error so far."""
-        return "".join(self._lines)
+        return self._output.text()
 
     @property
     def report(self) -> dict[str, Any]:
@@ -142,11 +142,7 @@ class Process:
 
         Raises `TimeoutError` if it never is.
         """
-        with self._grew:
-            self._grew.wait_for(
-                lambda: self._ended or self.output.count(text) >= count, self._timeout
-            )
-        if self.output.count(text) < count:
+        if not self._output.wait_for(text, count, self._timeout):
             raise TimeoutError(self._explain(f"did not print {text!r}"))
 
     def wait_ready(self) -> None:
@@ -182,17 +178,11 @@ class Process:
 
     def _read(self) -> None:
         assert self._popen.stdout
-        with self._output_open, self._popen.stdout as stream:
-            for line in stream:
-                with self._grew:
-                    self._lines.append(line)
-                    self._grew.notify_all()
-        with self._grew:
-            self._ended = True
-            self._grew.notify_all()
+        with self._output_open, self._popen.stdout:
+            self._output.follow()
 
     def _kill(self) -> None:
-        if self._popen.poll() is None or not self._ended:
+        if self._popen.poll() is None or not self._output.ended:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._popen.wait()
