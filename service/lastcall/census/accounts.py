@@ -50,7 +50,7 @@ class Accounts:
         if gone and found.cut:
             ledger.record(found, Outcome.CANCELLED)
         elif found.thread in errors:
-            ledger.record(found, Outcome.FAILED, errors[found.thread])
+            ledger.record(found, Outcome.FAILED, errors.pop(found.thread))
         elif found.interrupted or has_unread_error(task):
             pass  # `close` has the last word
         elif gone and task and task.cancelled():
@@ -103,6 +103,9 @@ class Accounts:
             assert found.task
             if has_unread_error(found.task) and not (found.cut or self._survey.is_ignored(found)):
                 ledger.record(found, Outcome.FAILED, found.task.exception())
+        for found, error in self._endings.failed_unseen():
+            if found not in told and not self._survey.is_ignored(found):
+                ledger.record(found, Outcome.FAILED, error)
         for found in others:
             if found.pid:
                 ledger.record(found, Outcome.LEFT)

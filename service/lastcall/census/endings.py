@@ -6,7 +6,7 @@ A task factory would tax every request, so one is installed only from the stop.
 import asyncio
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import FrameType
@@ -15,12 +15,13 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from lastcall.census.code import words
 from lastcall.census.code.sources import is_app, is_lastcall
-from lastcall.census.family import Family, Task
+from lastcall.census.errors import found_at_work
+from lastcall.census.family import Family, Member, Task
 from lastcall.census.found import Found, found_task
 from lastcall.census.survey import Survey
 from lastcall.core.context import ORIGIN, origin_of
 from lastcall.core.events import logger
-from lastcall.core.internals import has_unread_error, running_loop
+from lastcall.core.internals import has_unread_error, running_loop, unread_error
 from lastcall.core.phases import Phase
 from lastcall.core.runtime import Runtime
 from lastcall.core.stacks import describe, frames_above, task_frames
@@ -35,6 +36,7 @@ class Endings:
         self.interrupted: dict[Task, Found] = {}
         self._runtime = runtime
         self._survey = survey
+        self._raised_early: list[Member] = []  # before the hooks, which may close what it uses
         self._cleaning_up: WeakSet[Task] = WeakSet()  # started by a hook or the lifespan's exit
         self._makers: WeakKeyDictionary[Task, Task] = WeakKeyDictionary()
         self._watched: WeakSet[Task] = WeakSet()
@@ -52,6 +54,11 @@ class Endings:
         def on_thread_error(args: threading.ExceptHookArgs) -> None:
             if args.thread and args.exc_value is not None and args.exc_type is not SystemExit:
                 self.thread_errors[args.thread] = args.exc_value
+                if (
+                    self._runtime.phase is not Phase.HOOKS
+                    and args.thread not in survey.older_threads
+                ):
+                    self._raised_early.append(args.thread)
             excepthook(args)
 
         def undo() -> None:
@@ -74,6 +81,17 @@ class Endings:
         for task in self._watched:
             del task.cancel
         self._watched.clear()
+
+    def failed_unseen(self) -> Iterator[tuple[Found, BaseException]]:
+        """What raised while it was busy, before the drain had begun to wait for it."""
+        for member in self._raised_early:
+            if isinstance(member, threading.Thread):
+                error, found = self.thread_errors.get(member), None
+            else:  # a child's error, though raised at rest, may have cut the work of its group
+                error, found = unread_error(member), self.interrupted.get(member)
+            if error is not None and (found := found or found_at_work(member, error)):
+                found.started = self._runtime.clock()
+                yield found, error
 
     def watch_cancel(self, task: Task) -> None:
         """Only at the moment of a cancellation does the stack show what it cuts."""
@@ -120,6 +138,8 @@ class Endings:
             return False  # the drain accounts for what it cancels
         if not running_loop():
             return True
+        if caller.f_code.co_qualname == "TaskGroup._on_task_done" and _ends_its_group(victim):
+            return False  # its last child has raised, so the error is all that there is to tell
         codes = [frame.f_code for frame in frames_above(caller) if is_app(frame)]
         names = (code.co_name for code in codes if not code.co_name.startswith("__"))
         if words.STOP(*names) or any("all_tasks" in code.co_names for code in codes):
@@ -159,8 +179,16 @@ class Endings:
         if not has_unread_error(task):
             return
         found = self._survey.known.get(task)
-        own = origin_of(task) is self._runtime.tracked and self._runtime.phase is not Phase.HOOKS
-        if own or (found and found.started):
+        early = self._runtime.phase is not Phase.HOOKS
+        if (early and origin_of(task) is self._runtime.tracked) or (found and found.started):
             found = found or found_task(task, ())
             found.started = found.started or self._runtime.clock()
             self.raised.append(found)
+        elif early and self._survey.is_apps(task):
+            self._raised_early.append(task)
+
+
+def _ends_its_group(task: Task) -> bool:
+    family = Family()
+    innermost = (frame.f_code.co_qualname for frame in family.frames(task)[-1:])
+    return any(name.startswith("TaskGroup.") for name in innermost) and not family.children(task)

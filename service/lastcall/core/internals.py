@@ -25,6 +25,11 @@ def has_unread_error(future: object) -> bool:
     return getattr(future, "_log_traceback", False)
 
 
+def unread_error(future: object) -> BaseException | None:
+    """The error itself, which stays unread."""
+    return getattr(future, "_exception", None) if has_unread_error(future) else None
+
+
 def awaited_by(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
     """The future at which `task` is suspended, or None if it is about to run."""
     return getattr(task, "_fut_waiter", None)
