@@ -51,7 +51,7 @@ class Accounts:
             ledger.record(found, Outcome.CANCELLED)
         elif found.thread in errors:
             ledger.record(found, Outcome.FAILED, errors.pop(found.thread))
-        elif found.interrupted or has_unread_error(task):
+        elif found.interrupted or self._endings.has_unread_error(found):
             pass  # `close` has the last word
         elif gone and task and task.cancelled():
             ledger.record(found, Outcome.CLOSED)

@@ -152,6 +152,7 @@ class Census:
     def _step_back(self) -> None:
         """The hooks begin. The lifespan's exit may stop what is still there, so that is watched."""
         self._accounts.carry_over(self._seen)
+        self._endings.note_hooks()
         for found in self._seen:
             if found.task and not found.cut and not found.task.done():
                 self._endings.watch_cancel(found.task)

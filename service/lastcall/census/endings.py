@@ -18,6 +18,7 @@ from lastcall.census.code.sources import is_app, is_lastcall
 from lastcall.census.errors import found_at_work
 from lastcall.census.family import Family, Member, Task
 from lastcall.census.found import Found, found_task
+from lastcall.census.kept_errors import KeptErrors
 from lastcall.census.survey import Survey
 from lastcall.core.context import ORIGIN, origin_of
 from lastcall.core.events import logger
@@ -36,7 +37,10 @@ class Endings:
         self.interrupted: dict[Task, Found] = {}
         self._runtime = runtime
         self._survey = survey
-        self._raised_early: list[Member] = []  # before the hooks, which may close what it uses
+        # A hook may close what older work uses, so from then on only the hooks' own work counts.
+        self._raised_unseen: list[Member] = []
+        self._kept = KeptErrors(self._in_hooks)
+        self._threads_before_hooks: WeakSet[threading.Thread] = WeakSet()
         self._cleaning_up: WeakSet[Task] = WeakSet()  # started by a hook or the lifespan's exit
         self._makers: WeakKeyDictionary[Task, Task] = WeakKeyDictionary()
         self._watched: WeakSet[Task] = WeakSet()
@@ -54,11 +58,8 @@ class Endings:
         def on_thread_error(args: threading.ExceptHookArgs) -> None:
             if args.thread and args.exc_value is not None and args.exc_type is not SystemExit:
                 self.thread_errors[args.thread] = args.exc_value
-                if (
-                    self._runtime.phase is not Phase.HOOKS
-                    and args.thread not in survey.older_threads
-                ):
-                    self._raised_early.append(args.thread)
+                if self._is_apps(args.thread) and args.thread not in self._threads_before_hooks:
+                    self._raised_unseen.append(args.thread)
             excepthook(args)
 
         def undo() -> None:
@@ -73,7 +74,10 @@ class Endings:
                 self.watch_cancel(task)
         loop.set_task_factory(factory)
         threading.excepthook = on_thread_error
-        self._undo.append(undo)
+        self._undo += [undo, self._kept.watch()]
+
+    def note_hooks(self) -> None:
+        self._threads_before_hooks = WeakSet(threading.enumerate())
 
     def unwatch(self) -> None:
         while self._undo:
@@ -84,7 +88,7 @@ class Endings:
 
     def failed_unseen(self) -> Iterator[tuple[Found, BaseException]]:
         """What raised while it was busy, before the drain had begun to wait for it."""
-        for member in self._raised_early:
+        for member in self._raised_unseen:
             if isinstance(member, threading.Thread):
                 error, found = self.thread_errors.get(member), None
             else:  # a child's error, though raised at rest, may have cut the work of its group
@@ -92,6 +96,18 @@ class Endings:
             if error is not None and (found := found or found_at_work(member, error)):
                 found.started = self._runtime.clock()
                 yield found, error
+        for kept in self._kept.unread():
+            if self._is_apps(kept.member) and (
+                found := found_at_work(kept.member, kept.error, kept.call)
+            ):
+                found.started = self._runtime.clock()
+                yield found, kept.error
+
+    def has_unread_error(self, found: Found) -> bool:
+        member = found.task or found.thread
+        return has_unread_error(member) or any(
+            kept.member is member for kept in self._kept.unread()
+        )
 
     def watch_cancel(self, task: Task) -> None:
         """Only at the moment of a cancellation does the stack show what it cuts."""
@@ -107,6 +123,14 @@ class Endings:
         with suppress(AttributeError):  # a compiled task may take no attributes
             task.cancel = cancel  # type: ignore[method-assign]
             self._watched.add(task)
+
+    def _in_hooks(self) -> bool:
+        return self._runtime.phase is Phase.HOOKS
+
+    def _is_apps(self, member: Member) -> bool:
+        if isinstance(member, threading.Thread):
+            return member not in self._survey.older_threads
+        return self._survey.is_apps(member)
 
     def _made(self, task: Task) -> None:
         task.add_done_callback(self._note_error)
@@ -179,13 +203,13 @@ class Endings:
         if not has_unread_error(task):
             return
         found = self._survey.known.get(task)
-        early = self._runtime.phase is not Phase.HOOKS
+        early = not self._in_hooks()
         if (early and origin_of(task) is self._runtime.tracked) or (found and found.started):
             found = found or found_task(task, ())
             found.started = found.started or self._runtime.clock()
             self.raised.append(found)
-        elif early and self._survey.is_apps(task):
-            self._raised_early.append(task)
+        elif (early or task in self._cleaning_up) and self._is_apps(task):
+            self._raised_unseen.append(task)
 
 
 def _ends_its_group(task: Task) -> bool:

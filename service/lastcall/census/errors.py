@@ -11,7 +11,7 @@ from lastcall.census.stack import stack_of
 from lastcall.core.events import logger
 
 
-def found_at_work(member: Member, error: BaseException) -> Found | None:
+def found_at_work(member: Member, error: BaseException, call: str | None = None) -> Found | None:
     """None if it raised at its rest, as a consumer does whose connection has been closed."""
     if not _was_busy(error):
         return None
@@ -19,6 +19,8 @@ def found_at_work(member: Member, error: BaseException) -> Found | None:
         return found_task(member, _frames_of(error))
     found = found_thread(member)
     found.call_it(member.name, _frames_of(error))
+    if call:  # the thread has moved on, so its name and its stack say nothing
+        found.thread, found.name, found.names = None, call, (*found.names, call)
     return found
 
 
