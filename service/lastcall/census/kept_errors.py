@@ -80,7 +80,8 @@ class KeptErrors:
         elif caller and (future in self._cleaning_up or not self._in_hooks()):
             where = caller.f_code.co_qualname
             if where in _CALLS:
-                call = name_of(caller.f_locals[_CALLS[where]].fn)
+                item = caller.f_locals[_CALLS[where]]
+                call = name_of(item.task[0] if hasattr(item, "task") else item.fn)  # 3.14 has task
                 self._kept[future] = KeptError(error, threading.current_thread(), call)
             elif where == "_set_concurrent_future_state":
                 self._kept[future] = KeptError(error, caller.f_locals["source"])
