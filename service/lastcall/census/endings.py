@@ -37,9 +37,9 @@ class Endings:
         self.interrupted: dict[Task, Found] = {}
         self._runtime = runtime
         self._survey = survey
-        # A hook may close what older work uses, so from then on only the hooks' own work counts.
         self._raised_unseen: list[Member] = []
         self._kept = KeptErrors(self._in_hooks)
+        # A hook may close what older work uses, so from then on only the hooks' own work counts.
         self._threads_before_hooks: WeakSet[threading.Thread] = WeakSet()
         self._cleaning_up: WeakSet[Task] = WeakSet()  # started by a hook or the lifespan's exit
         self._makers: WeakKeyDictionary[Task, Task] = WeakKeyDictionary()
@@ -58,7 +58,7 @@ class Endings:
         def on_thread_error(args: threading.ExceptHookArgs) -> None:
             if args.thread and args.exc_value is not None and args.exc_type is not SystemExit:
                 self.thread_errors[args.thread] = args.exc_value
-                if self._is_apps(args.thread) and args.thread not in self._threads_before_hooks:
+                if survey.is_apps(args.thread) and args.thread not in self._threads_before_hooks:
                     self._raised_unseen.append(args.thread)
             excepthook(args)
 
@@ -88,20 +88,10 @@ class Endings:
 
     def failed_unseen(self) -> Iterator[tuple[Found, BaseException]]:
         """What raised while it was busy, before the drain had begun to wait for it."""
-        for member in self._raised_unseen:
-            if isinstance(member, threading.Thread):
-                error, found = self.thread_errors.get(member), None
-            else:  # a child's error, though raised at rest, may have cut the work of its group
-                error, found = unread_error(member), self.interrupted.get(member)
-            if error is not None and (found := found or found_at_work(member, error)):
+        for found, error in self._unseen_errors():
+            if found:
                 found.started = self._runtime.clock()
                 yield found, error
-        for kept in self._kept.unread():
-            if self._is_apps(kept.member) and (
-                found := found_at_work(kept.member, kept.error, kept.call)
-            ):
-                found.started = self._runtime.clock()
-                yield found, kept.error
 
     def has_unread_error(self, found: Found) -> bool:
         member = found.task or found.thread
@@ -127,10 +117,18 @@ class Endings:
     def _in_hooks(self) -> bool:
         return self._runtime.phase is Phase.HOOKS
 
-    def _is_apps(self, member: Member) -> bool:
-        if isinstance(member, threading.Thread):
-            return member not in self._survey.older_threads
-        return self._survey.is_apps(member)
+    def _unseen_errors(self) -> Iterator[tuple[Found | None, BaseException]]:
+        """Each with its work, or with None if it was raised at rest."""
+        for member in self._raised_unseen:
+            if isinstance(member, threading.Thread):
+                error, found = self.thread_errors.get(member), None
+            else:  # a child's error, though raised at rest, may have cut the work of its group
+                error, found = unread_error(member), self.interrupted.get(member)
+            if error is not None:
+                yield found or found_at_work(member, error), error
+        for kept in self._kept.unread():
+            if self._survey.is_apps(kept.member):
+                yield found_at_work(kept.member, kept.error, kept.call), kept.error
 
     def _made(self, task: Task) -> None:
         task.add_done_callback(self._note_error)
@@ -208,7 +206,7 @@ class Endings:
             found = found or found_task(task, ())
             found.started = found.started or self._runtime.clock()
             self.raised.append(found)
-        elif (early or task in self._cleaning_up) and self._is_apps(task):
+        elif (early or task in self._cleaning_up) and self._survey.is_apps(task):
             self._raised_unseen.append(task)
 
 

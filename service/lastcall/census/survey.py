@@ -71,7 +71,7 @@ class Survey:
         tasks = [*filter(self.is_apps, everything)]
         self.crowd = self._crowd_among(tasks)
         members: list[Member] = [task for task in tasks if task not in self.crowd]
-        members += [each for each in family.threads if each not in self.older_threads]
+        members += filter(self.is_apps, family.threads)
         spoken_for = self._spoken_for(family)
         earlier, self.known = self.known, {}
         for member in members:
@@ -92,13 +92,15 @@ class Survey:
             self.known[key] = found
         return list(self.known.values())
 
-    def is_apps(self, task: Task) -> bool:
-        if task.get_name().startswith("lastcall") or task in self._of_checks:
+    def is_apps(self, member: Member) -> bool:
+        if isinstance(member, threading.Thread):
+            return member not in self.older_threads
+        if member.get_name().startswith("lastcall") or member in self._of_checks:
             return False
         if self.alone:
             return True
-        is_others = task in self._older_tasks or task in self._runtime.onlookers
-        return not is_others and self._is_ours(origin_of(task))
+        is_others = member in self._older_tasks or member in self._runtime.onlookers
+        return not is_others and self._is_ours(origin_of(member))
 
     def is_ignored(self, found: Found) -> bool:
         return self._has_globs and any(map(self._never.match, found.names))
