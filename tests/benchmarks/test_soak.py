@@ -70,6 +70,13 @@ def test_finished_work_that_is_called_lost_fails(seen):
     assert kinds(seen) == {FALSE_ALARM}
 
 
+@pytest.mark.parametrize(("cut", "faults"), [(["retry0"], set()), (["retry1"], {FALSE_ALARM})])
+def test_a_task_whose_work_has_ended_may_be_called_cancelled_only_if_it_was(seen, cut, faults):
+    seen.began["retry0-1"], seen.ended["retry0-1"], seen.cut = "retry0", seen.signalled, cut
+    seen.report["phases"][2]["work"].append({"name": "retry0", "outcome": "cancelled"})
+    assert kinds(seen) == faults
+
+
 def test_a_request_that_is_wrongly_counted_as_unanswered_fails(seen):
     seen.report["phases"][1]["unanswered"] = 1
     assert kinds(seen) == {FALSE_ALARM}

@@ -112,8 +112,16 @@ async def shaped(name, request):
     if hasattr(module, "events"):
         return StreamingResponse(module.events(key, seconds), media_type=module.MEDIA_TYPE)
     if hasattr(module, "in_request"):
+        earlier = tasks.copy()
         await module.in_request(key, seconds)
+        for task in tasks - earlier if module.OWES else ():
+            task.add_done_callback(note_cut)
     return PlainTextResponse(key)
+
+
+def note_cut(task):
+    if task.cancelled():
+        write(cut=task.get_name())
 
 
 async def afterwards(request):

@@ -29,6 +29,7 @@ class Evidence:
     calls: list[Call] = field(default_factory=list)
     began: dict[str, str] = field(default_factory=dict)  # each key's carrier
     ended: dict[str, float] = field(default_factory=dict)
+    cut: list[str] = field(default_factory=list)  # requests' tasks that would have ended, cancelled
     log: str = ""
     shapes: dict[str, str] = field(default_factory=dict)  # as they were spelled
 
@@ -102,10 +103,12 @@ def _false_alarms(seen, entries, unanswered):
     # What is abandoned runs on, and may yet finish before the exit.
     cut = seen.signalled + (seen.plan.between if seen.plan.signals == "Ctrl-C twice" else TIMEOUT)
     overdue = {seen.began[key] for key, at in seen.ended.items() if at > cut}
+    # A task that is cancelled in a pause after its last step was cut all the same.
+    unmissed = {"abandoned": overdue, "cancelled": seen.cut}
     for entry in entries:
         if entry["outcome"] == "skipped" and entry["name"].endswith("/*"):
             continue  # it was turned away before it had a route, and `unanswered` counts it
-        carriers = lost | overdue if entry["outcome"] == "abandoned" else lost
+        carriers = lost.union(unmissed.get(entry["outcome"], ()))
         if not any(_names(entry, carrier) for carrier in carriers):
             yield FALSE_ALARM, f"{entry['name']} is {entry['outcome']}, but nobody missed it"
     if unanswered > len(failed):

@@ -56,6 +56,7 @@ def carry_out(plan, launcher, certificate, trust):
             calls=[call for client in running for call in client.result()],
             began={line["began"]: line["carrier"] for line in lines if "began" in line},
             ended={line["ended"]: line["at"] for line in lines if "ended" in line},
+            cut=[line["cut"] for line in lines if "cut" in line],
             log=server.output,
             shapes=shapes,
         )
