@@ -1,7 +1,7 @@
 """Deliveries: a checked file is stored in parts, and a durable job adds one part at a time."""
 
 import logging
-from typing import Annotated, BinaryIO, Literal, cast
+from typing import Annotated, Literal, cast
 
 import asyncpg
 import msgspec
@@ -111,10 +111,10 @@ class Deliveries:
         self._threads = threads
         jobs.handler(KIND)(self._add_part)
 
-    async def accept(self, conn: Connection, file: BinaryIO) -> Job:
-        """Store the file with its job, or store nothing and raise BadRows or NotText."""
+    async def accept(self, conn: Connection, sheet: Sheet) -> Job:
+        """Store the file with its job, or store nothing and raise BadRows."""
         async with conn.transaction():
-            delivery_id, found = await self._store(conn, Sheet(file))
+            delivery_id, found = await self._store(conn, sheet)
             args = {
                 "delivery": delivery_id,
                 "rows": found.rows,
@@ -125,10 +125,10 @@ class Deliveries:
             await conn.execute(_LINK, delivery_id, job_id)
         return Job(job_id, "queued", found.rows, 0, found.ignored_columns, found.new_products)
 
-    async def preview(self, conn: Connection, file: BinaryIO) -> Preview:
+    async def preview(self, conn: Connection, sheet: Sheet) -> Preview:
         """Check the file as `accept` does, and keep nothing."""
         async with conn.transaction():
-            delivery_id, preview = await self._store(conn, Sheet(file))
+            delivery_id, preview = await self._store(conn, sheet)
             preview.changes = await stored_file.changes(conn, delivery_id)
             await conn.execute(_FORGET, delivery_id, timeout=WHOLE_FILE_TIMEOUT)
         return preview

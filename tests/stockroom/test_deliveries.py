@@ -1,10 +1,12 @@
 import asyncio
+import errno
 import tempfile
 
 import pytest
 
 from tests.polling import until
 from tests.stockroom.shop import detail, half_sent, open_shop, order_of, until_blocked
+from tests.stockroom.test_sheets import workbook
 
 
 async def stored(conn):
@@ -76,7 +78,7 @@ async def test_the_first_row_of_a_new_product_needs_a_name_and_a_price(shop, con
 
 
 async def test_what_is_no_csv_file_is_named(shop):
-    assert "workbook" in detail(await shop.deliver(b"PK\x03\x04\x14\x00\x06\x00"), 415)
+    assert "workbook" in detail(await shop.deliver(workbook()), 415)
     form = await shop.post("/deliveries", files={"file": b"sku,quantity\ntea,1\n"})
     assert "--data-binary" in detail(form, 415)
     assert "empty" in detail(await shop.deliver(b""), 422)
@@ -113,6 +115,14 @@ async def test_without_room_for_the_file_the_answer_is_503(shop, monkeypatch, tm
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     assert "no room" in detail(await shop.deliver("sku,quantity\ntea,1\n"), 503)
     assert "TMPDIR" in caplog.text
+
+
+async def test_without_room_to_find_the_encoding_the_answer_is_503(shop, monkeypatch):
+    def full(self):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile.SpooledTemporaryFile, "rollover", full)
+    assert "no room" in detail(await shop.deliver("sku,quantity\n" + "tea,1\n" * 200_000), 503)
 
 
 async def test_a_part_locks_its_products_by_ascending_sku(shop, conn):

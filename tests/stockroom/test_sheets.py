@@ -2,6 +2,7 @@ import codecs
 import gzip
 import io
 import tracemalloc
+import zipfile
 from decimal import Decimal
 from itertools import zip_longest
 
@@ -20,6 +21,13 @@ def read(data):
         rows += zip_longest(part.skus, part.quantities, part.names, prices)
     assert sheet.faults or sheet.rows == len(rows)
     return rows, sheet
+
+
+def workbook():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("xl/sharedStrings.xml"), "<t>sku</t><t>quantity</t>")
+    return file.getvalue()
 
 
 def rows_of(data):
@@ -253,14 +261,26 @@ def test_the_whole_file_decides_its_encoding():
     joined = LONG.replace("Tea", "Thé").encode("cp1252") + "cup,1,Éclair\n".encode()
     assert fault_of(joined).startswith("20002: the name")
     late = LONG.replace("Tea", "Thé").encode() + "cup,1,Café\n".encode("cp1252")
-    assert fault_of(late).startswith("20002: the name")
-    marked = codecs.BOM_UTF8 + "sku,quantity,name\ncup,1,Café\n".encode("cp1252")
-    assert "no column sku" in fault_of(marked)
-    assert "damaged" in fault_of(LONG.encode("utf-16")[:-1])
+    assert read(late)[1].faults[0].reason.startswith("the name 'ThÃ©' seems to be in another")
+    assert rows_of(f"{LONG}cup,1,Café".encode("cp1252"))[-1][2] == "Café"
+
+
+@pytest.mark.parametrize("name", ["5 Ω", "茶", "чай", "Śląsk", "5€"])
+def test_a_name_in_utf8_among_windows_1252_is_refused(name):
+    data = "sku,qty,name\ntea,1,Thé\n".encode("cp1252") + f"cup,1,{name}\n".encode()
+    assert fault_of(data).startswith("3: the name")
+
+
+@pytest.mark.parametrize("name", ["NESCAFÉ®", "CAFÉ™ 200 g", "Fuß“", "MALMÖ®"])
+def test_windows_1252_that_is_valid_utf8_by_chance_is_refused(name):
+    data = f"sku,qty,name\ntea,1,{name}\n".encode("cp1252")
+    assert "byte-order mark" in fault_of(data)
+    assert rows_of(codecs.BOM_UTF8 + data)[0][2] == name.encode("cp1252").decode()
+    assert rows_of(data + b"cup,1,Th\xe9\n")[0][2] == name
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("name", ["5€", "ÅÄÖ", "éééé", "緑茶です", "🍵" * 50, "Зелёный чай"])
+@pytest.mark.parametrize("name", ["5€", "ÅÄÖ", "éééé", "緑茶です", "🍵" * 50, "Зелёный", "Şəki"])
 def test_no_text_is_too_odd_for_its_encoding(name, encoding):
     for count in 1, 500:
         data = ("SKU\tQTY\tNAME\r\n" + f"A-1\t12\t{name}\r\n" * count).encode(encoding)
@@ -288,13 +308,16 @@ def test_windows_1252_as_it_is_really_written(name):
 @pytest.mark.parametrize(
     "data",
     [
-        b"PK\x03\x04\x14\x00\x06\x00",
+        workbook(),
         b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\x00\x00",
         gzip.compress(b"sku,quantity\ntea,5\n", mtime=0),
         b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR" + bytes(range(256)),
         "sku,qty,name\ntea,1,緑茶、\n".encode("shift_jis"),
+        codecs.BOM_UTF8 + "sku,quantity,name\ncup,1,Café\n".encode("cp1252"),
+        LONG.encode("utf-16")[:-1],
+        b"sku,qty,name\ntea,1,Th\xe9\n" + "cup,1,Łódź\n".encode(),
     ],
-    ids=["xlsx", "xls", "gzip", "png", "shift_jis"],
+    ids=["xlsx", "xls", "gzip", "png", "shift_jis", "a wrong mark", "cut short", "mixed"],
 )
 def test_another_kind_of_file_is_not_text(data):
     with pytest.raises(NotText):
@@ -312,9 +335,11 @@ def test_reading_stops_at_a_hundred_faults():
     ids=["rows", "one line", "one row"],
 )
 def test_no_shape_of_file_is_held_in_memory(body, refused):
-    sheet = Sheet(io.BytesIO(b"sku,quantity,name\n" + body * 20_000))
+    file = io.BytesIO(b"sku,quantity,name\n" + body * 20_000)
+    read(b"sku,qty,name\ntea,1,Th\xe9\n")  # so that the library has loaded its tables
     tracemalloc.start()
     try:
+        sheet = Sheet(file)
         while sheet.read():
             pass
         peak = tracemalloc.get_traced_memory()[1]

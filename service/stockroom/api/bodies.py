@@ -5,13 +5,13 @@ import logging
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import BinaryIO
 
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from lastcall.pools import ThreadPool
 from stockroom.api.errors import Refusal
+from stockroom.sheets import Sheet
 
 log = logging.getLogger("stockroom")
 
@@ -51,7 +51,7 @@ def bounded(request: Request, limit: int, seconds: float) -> Receive:
 
 
 @asynccontextmanager
-async def received_file(request: Request, threads: ThreadPool) -> AsyncIterator[BinaryIO]:
+async def received_sheet(request: Request, threads: ThreadPool) -> AsyncIterator[Sheet]:
     """The body, in a file that has no name: not even a killed process leaves it behind."""
     file = None
     try:
@@ -59,11 +59,12 @@ async def received_file(request: Request, threads: ThreadPool) -> AsyncIterator[
             file = tempfile.TemporaryFile()  # noqa: SIM115
             async for chunk in request.stream():
                 await threads.run(file.write, chunk)
-            await threads.run(file.flush)
+            await threads.run(file.seek, 0)
+            sheet = await threads.run(Sheet, file)
         except OSError as error:
             log.error("Cannot hold an upload in TMPDIR, which must be writable: %s", error)
             raise Refusal(503, "The server has no room for the file.") from None
-        yield file
+        yield sheet
     finally:
         if file:
             with suppress(OSError):  # on a full disk, closing tries the failed write again

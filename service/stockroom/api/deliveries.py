@@ -4,7 +4,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stockroom.api.bodies import received_file
+from stockroom.api.bodies import received_sheet
 from stockroom.api.errors import Problem, Refusal
 from stockroom.api.operation import Operation, connection, location, reply
 from stockroom.deliveries import Job, JobPage, State
@@ -43,13 +43,16 @@ async def post_delivery(request: Request, dry_run: bool = False) -> Response:
         raise Refusal(415, "Send the file itself as the body, as curl's --data-binary does.")
     state = request.state
     try:
-        async with received_file(request, state.threads) as file, connection(request) as conn:
+        async with received_sheet(request, state.threads) as sheet, connection(request) as conn:
             if dry_run:
-                return reply(await state.deliveries.preview(conn, file))
-            job = await state.deliveries.accept(conn, file)
+                return reply(await state.deliveries.preview(conn, sheet))
+            job = await state.deliveries.accept(conn, sheet)
     except NotText:
-        detail = "The file is not text in UTF-8, UTF-16 or Windows-1252, or is cut short."
-        raise Refusal(415, f"{detail} Save a workbook as CSV, and unpack an archive.") from None
+        raise Refusal(
+            415,
+            "The file is not text in UTF-8, UTF-16 or Windows-1252, mixes encodings, or is cut "
+            "short. Save a workbook as CSV in UTF-8, and unpack an archive.",
+        ) from None
     except BadRows as error:
         raise Refusal(422, _in_words(error.faults), errors=error.faults) from None
     return reply(job, 202, location=location(request, f"/jobs/{job.id}"))

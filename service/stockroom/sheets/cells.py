@@ -20,12 +20,18 @@ _KEPT_AS_TEXT = re.compile(r"=\"(.*)\"|'(.*)").fullmatch
 _NO_VALUE = re.compile(r"NULL|null|NaN|nan|None|[Nn]/[Aa]|\\N|-|#[A-Z/0]+[!?]|#N/A").fullmatch
 _BREAKS = re.compile(r"[\t\n\v\xa0]+")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ufffd]").search
-# Windows-1252 gives a meaning to almost any byte, but these are not how its languages are written.
-_MISDECODED = re.compile(
-    r"[^\x00-\x7f]{4}|[ƒ†‡\u02c6\u02dc¤¦¨¬¯\xb8]"
-    r"|[a-z][À-ÖØ-ÞŠŒŽŸ\u201a„]|[a-z][¡-¬®-³µ¶¹-¿”][a-z]"
-    r"|[Â-ÅÐÑâ][^\x00-\x7fÀ-ÿ]"  # how UTF-8's letters and signs begin
-).search
+# Bytes can be valid in an encoding that they were not written in. By the encoding that a file is
+# read in, this is how no language is written.
+_MISREAD = {
+    "cp1252": re.compile(
+        r"[^\x00-\x7f]{4}|[ƒ†‡\u02c6\u02dc¤¦¨¬¯\xb8]"
+        r"|[a-z][À-ÖØ-ÞŠŒŽŸ\u201a„]|[a-z][¡-¬®-³µ¶¹-¿”][a-z]"
+        # How UTF-8's letters and signs begin.
+        r"|[Â-ÅÎ-Ñâ][^\x00-\x7fÀ-ÿ]|[à-ï][^\x00-\x7f\xa0À-ÿ][^\x00-\x7fÀ-ÿ]"
+    ),
+    # What becomes of Windows-1252's CAFÉ® and Fuß“.
+    "utf_8": re.compile(r"[A-Z]{2}[\u0240-\u02af]|[A-Za-z][\u0480-\u07ff](?![^\x00-\x7f])"),
+}
 
 _PLAIN_PRICE = re.compile(r"(?:0|[1-9][0-9]{0,9})(?:[.,][0-9]{1,2})?").fullmatch
 # "9,-" is how a whole amount is written in much of Europe.
@@ -112,7 +118,7 @@ def _without_currency(text: str) -> tuple[str, Currency | None]:
     return parts["amount"], currency
 
 
-def name(cell: str, *, legacy_encoding: bool) -> str | None:
+def name(cell: str, encoding: str) -> str | None:
     text = trim(cell)
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", _BREAKS.sub(" ", text))
@@ -121,10 +127,10 @@ def name(cell: str, *, legacy_encoding: bool) -> str | None:
                 f"the name {shown(text)} holds a control or a damaged character: "
                 "remove it, or save the file as UTF-8"
             )
-        if legacy_encoding and _MISDECODED(cell):
+        if encoding in _MISREAD and _MISREAD[encoding].search(cell):
             raise ValueError(
-                f"the name {shown(text)} seems to be in another encoding than Windows-1252, in "
-                "which the file is read: save the file as UTF-8"
+                f"the name {shown(text)} seems to be in another encoding than {encoding}, in "
+                "which the file is read: save the file as UTF-8 with a byte-order mark"
             )
     if len(text) > 200:
         raise ValueError(f"the name {shown(text)} is over 200 characters long")

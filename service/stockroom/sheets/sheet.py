@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
 from stockroom.sheets import cells, text
 from stockroom.sheets.currencies import Currency
@@ -37,13 +37,16 @@ class Part:
 
 
 class Sheet:
-    """Call `read` until it gives None, then look at `faults`: with any, no part may be used."""
+    """Call `read` until it gives None, then look at `faults`: with any, no part may be used.
+
+    Making one goes through the whole file, and may raise NotText.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self.faults: list[Fault] = []
         self.rows = 0
         self.ignored_columns: list[str] = []
-        self._file = file
+        self._file = text.as_text(file)
         self._line = 0  # where the row that is being read begins
         self._ends_in_break = True
         self._currency: Currency | None = None
@@ -52,32 +55,27 @@ class Sheet:
         self._skus = _remembered(cells.sku)
         self._quantities = _remembered(cells.quantity)
         self._prices = _remembered(cells.price)
+        self._names = _remembered(partial(cells.name, encoding=self._file.encoding))
         self._parts = self._read_all()
 
     def read(self) -> Part | None:
-        """The next part, which may be empty. Each call is short. Raises NotText."""
+        """The next part, which may be empty. Each call is short."""
         return next(self._parts, None)
 
     def _read_all(self) -> Iterator[Part]:
-        file = text.as_text(self._file)
-        legacy = file.encoding == text.LEGACY
-        self._names = _remembered(partial(cells.name, legacy_encoding=legacy))
         try:
-            self._header = header = find_header(list(islice(self._lines(file), TOP_LINES)))
+            self._header = header = find_header(list(islice(self._lines(), TOP_LINES)))
             self.ignored_columns, self._currency = header.ignored, header.currency_in(header.titles)
-            file.seek(0)
-            yield from self._read_rows(islice(self._lines(file), header.last_line, None), header)
+            self._file.seek(0)
+            yield from self._read_rows(islice(self._lines(), header.last_line, None), header)
             if not self.faults:
                 self._check_last_row()
         except BadFile as error:
             self.faults.append(error.fault)
-        finally:
-            if not file.closed:
-                file.detach()  # The file is the caller's to close.
 
-    def _lines(self, file: TextIO) -> Iterator[str]:
+    def _lines(self) -> Iterator[str]:
         size = 0
-        for number, line in enumerate(iter(partial(file.readline, _LONGEST_ROW + 1), ""), 1):
+        for number, line in enumerate(iter(partial(self._file.readline, _LONGEST_ROW + 1), ""), 1):
             # The csv module bounds a cell, but not a row of many cells with line breaks in them.
             size = len(line) + (size if 0 < self._line < number else 0)
             if size > _LONGEST_ROW:
