@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from lastcall.core.report import Report
     from lastcall.core.sizes import parse_size
     from lastcall.core.token import StopToken
-    from lastcall.server.commands import run, serve
     from lastcall.server.graceful import Graceful
+    from lastcall.server.running import run
     from lastcall.server.server import Server
+    from lastcall.server.serving import serve
 
 __all__ = [
     "Graceful",
@@ -42,8 +43,8 @@ _HOMES = {
     "current": "core.lifecycle",
     "parse_duration": "core.durations",
     "parse_size": "core.sizes",
-    "run": "server.commands",
-    "serve": "server.commands",
+    "run": "server.running",
+    "serve": "server.serving",
 }
 
 if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from lastcall.cli import cli
 from lastcall.core.errors import SettingsError
-from lastcall.server import commands, serving
+from lastcall.server import running, serving
 from lastcall.server.config import Config
 from lastcall.server.resolve import resolve
 from lastcall.testing import Process
@@ -45,8 +45,8 @@ def parse(monkeypatch):
         assert result.exit_code in (0, 2), result.exception
         return result.output if result.exit_code else started.pop()
 
-    for module in (commands, serving):
-        monkeypatch.setattr(module, "prepare", start)
+    for module in (running, serving):
+        monkeypatch.setattr(module, "take_process", start)
     return parse
 
 

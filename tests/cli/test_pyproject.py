@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall import SettingsError
-from lastcall.server.settings import ServerSettings
+from lastcall.parent.settings import Settings
 
 TABLE = '[project]\nname = "café"\n\n[tool.lastcall]\nignore-tasks = ["poll*"]\ngrace = 12\n'
 
@@ -22,18 +22,18 @@ def write(tmp_path, monkeypatch):
 )
 def test_the_nearest_file_is_read(write, content):
     write(content)
-    settings = ServerSettings.load({})
+    settings = Settings.load({})
     assert (settings.ignore_tasks, settings.grace) == (("poll*",), 12)
 
 
 def test_a_flag_beats_the_parent_which_beats_a_variable_which_beats_the_file(write, monkeypatch):
     write(b"[tool.lastcall]\nunsure_wait = '1s'")
-    parents = ServerSettings.load({"unsure_wait": 3}).export()
-    assert ServerSettings.load({}).unsure_wait == 1
+    parents = Settings.load({"unsure_wait": 3}).export()
+    assert Settings.load({}).unsure_wait == 1
     monkeypatch.setenv("LASTCALL_UNSURE_WAIT", "2")
-    assert ServerSettings.load({}).unsure_wait == 2
-    assert ServerSettings.load({}, parents).unsure_wait == 3
-    assert ServerSettings.load({"unsure_wait": 4}, parents).unsure_wait == 4
+    assert Settings.load({}).unsure_wait == 2
+    assert Settings.load({}, parents).unsure_wait == 3
+    assert Settings.load({"unsure_wait": 4}, parents).unsure_wait == 4
 
 
 @pytest.mark.parametrize(
@@ -49,14 +49,14 @@ def test_a_flag_beats_the_parent_which_beats_a_variable_which_beats_the_file(wri
 def test_a_bad_table_is_refused_with_its_cause(write, content, cause):
     write(content)
     with pytest.raises(SettingsError, match=cause):
-        ServerSettings.load({})
+        Settings.load({})
 
 
 def test_a_broken_file_that_says_nothing_of_lastcall_is_not_its_business(write):
     write(b"[project\n")
-    assert ServerSettings.load({}).grace is None
+    assert Settings.load({}).grace is None
 
 
 def test_a_flag_adds_to_the_files_list(write):
     write(TABLE.encode())
-    assert ServerSettings.load({"ignore_tasks": ["beat"]}).ignore_tasks == ("beat", "poll*")
+    assert Settings.load({"ignore_tasks": ["beat"]}).ignore_tasks == ("beat", "poll*")

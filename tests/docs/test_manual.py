@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lastcall.core.settings import flag
-from lastcall.server.settings import ServerSettings as Settings
+from lastcall.parent.settings import Settings
 from lastcall.testing import Process
 from tests.docs import reference
 from tests.polling import wait_until

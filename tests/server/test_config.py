@@ -3,8 +3,8 @@
 import pytest
 import uvicorn
 
+from lastcall.parent.settings import Settings
 from lastcall.server.config import Config, Loaded
-from lastcall.server.settings import ServerSettings
 from lastcall.server.websockets import WebSockets
 
 
@@ -13,7 +13,7 @@ async def app(scope, receive, send):
 
 
 def options_of(config):
-    return Loaded(config).options(ServerSettings(), app=app)
+    return Loaded(config).options(Settings(), app=app)
 
 
 @pytest.mark.parametrize(

@@ -1,43 +1,34 @@
 """What `lastcall serve`, `run` and `exec` share."""
 
-from collections.abc import Callable
-from dataclasses import Field, fields
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from lastcall.core.errors import SettingsError
-from lastcall.core.settings import flag
-from lastcall.server.resolve import server_options
-from lastcall.server.settings import ServerSettings
+from lastcall.server.options import own_options, uvicorn_options
 
-EPILOG = (
+_EPILOG = (
     "Each option is also LASTCALL_<OPTION> in the environment. Durations read 30, 500ms, 30s or 1m."
 )
 
 
-def own_option(setting: Field[Any]) -> click.Option:
-    return click.Option(
-        [flag(setting.name)],
-        metavar=setting.metadata["metavar"],
-        help=setting.metadata["help"],
-        multiple=setting.default == (),
-    )
+class Launch(click.Command):
+    """Its function gets only the values that were given, and may raise `SettingsError`."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.epilog = _EPILOG
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for name in [*ctx.params]:
+            if ctx.get_parameter_source(name) is ParameterSource.DEFAULT:
+                del ctx.params[name]
+        try:
+            return super().invoke(ctx)
+        except SettingsError as error:
+            raise click.UsageError(str(error), ctx) from None
 
 
 def options(*, http: bool) -> list[click.Parameter]:
-    own = (each for each in fields(ServerSettings) if http or not each.metadata["serve_only"])
-    return [*map(own_option, own), *server_options(http=http)]
-
-
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    source = click.get_current_context().get_parameter_source
-    return {name: values[name] for name in values if source(name) is ParameterSource.COMMANDLINE}
-
-
-def start(command: Callable[..., None], target: str, values: dict[str, Any]) -> None:
-    try:
-        command(target, **given(values))
-    except SettingsError as error:
-        raise click.UsageError(str(error)) from None
+    return [*own_options(http=http).values(), *uvicorn_options(http=http).values()]

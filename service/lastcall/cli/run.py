@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from lastcall.cli.launch import EPILOG, options, start
-from lastcall.server import commands
+from lastcall.cli.launch import Launch, options
+from lastcall.server import running
 
 
-@click.command(params=options(http=False), epilog=EPILOG)
+@click.command(cls=Launch, params=options(http=False))
 @click.argument("function")
 def run(function: str, **given: Any) -> None:
     """Call FUNCTION (module:function) with the lifecycle, and drain it at a stop."""
-    start(commands.run, function, given)
+    running.run(function, **given)

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from lastcall.cli.launch import EPILOG, options, start
-from lastcall.server import commands
+from lastcall.cli.launch import Launch, options
+from lastcall.server import serving
 
 
-@click.command(params=options(http=True), epilog=EPILOG)
+@click.command(cls=Launch, params=options(http=True))
 @click.argument("app", envvar=["LASTCALL_APP", "UVICORN_APP"])
 def serve(app: str, **given: Any) -> None:
     """Serve the ASGI app APP (module:app), and drain it at a stop."""
-    start(commands.serve, app, given)
+    serving.serve(app, **given)

@@ -17,9 +17,9 @@ from lastcall.gunicorn.master import Ended, Member, State, master
 from lastcall.parent.link import Stop
 from lastcall.parent.publisher import Publisher
 from lastcall.parent.reports import report_of
+from lastcall.parent.settings import Settings
 from lastcall.server.parents import alone
 from lastcall.server.program import Program
-from lastcall.server.settings import ServerSettings
 
 # A terminal and systemd signal every process at once, and the master may be the last to notice.
 _MASTER_IS_SLOWER = 0.25
@@ -29,7 +29,7 @@ _SHARE = 0.1
 class LoneWorker(Program):
     def __init__(
         self,
-        settings: ServerSettings,
+        settings: Settings,
         member: Member,
         loop: asyncio.AbstractEventLoop,
         sockets: Sequence[socket.socket],

@@ -28,7 +28,7 @@ from lastcall.http.sockets import has_queue
 from lastcall.parent.link import ADDRESS, Stop
 from lastcall.parent.publisher import Publisher
 from lastcall.parent.reports import merge
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 from lastcall.parent.sockets import drop_queued
 
 
@@ -86,7 +86,7 @@ class Master:
         self._state = mmap.mmap(-1, 1)  # every fork shares it
         self._last_request = memoryview(mmap.mmap(-1, 8)).cast("d")
         self._members: weakref.WeakKeyDictionary[Any, Member] = weakref.WeakKeyDictionary()
-        self._settings: Callable[[], ParentSettings] = ParentSettings
+        self._settings: Callable[[], Settings] = Settings
         self._has_failed = False
         if ADDRESS in os.environ:
             return  # `lastcall exec` tells the workers, and joins their reports
@@ -103,7 +103,7 @@ class Master:
             self._last_request[0] = own
         return self._last_request[0] or None
 
-    def add(self, worker: Any, settings: Callable[[], ParentSettings]) -> Member:
+    def add(self, worker: Any, settings: Callable[[], Settings]) -> Member:
         self._settings = settings
         self._members[worker] = member = Member(worker.cfg.worker_tmp_dir)
         return member

@@ -17,18 +17,17 @@ from lastcall.core.events import Event, PhaseBegan, logger
 from lastcall.core.phases import Phase
 from lastcall.core.platforms import DEFAULT_GRACE, detect
 from lastcall.core.report import ExitCode
-from lastcall.core.settings import Exported, flag
+from lastcall.core.settings import flag
 from lastcall.gunicorn.guest import LoneWorker
 from lastcall.gunicorn.master import State, master
 from lastcall.parent.link import Stop
+from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS
 from lastcall.server.http import HttpServer
-from lastcall.server.parents import join
+from lastcall.server.parents import Parent, join
 from lastcall.server.program import Program
 from lastcall.server.resolve import resolve
 from lastcall.server.serving import configure
-from lastcall.server.settings import ServerSettings
-from lastcall.server.setup import new_loop
 
 _GUNICORNS_KEEP_ALIVE = 2
 _BEAT = 0.5
@@ -59,8 +58,8 @@ class Worker(base.Worker):
         self._share_logs()
         try:
             parent = join()
-            settings, keywords = self._resolve(parent.welcome.settings if parent else None)
-            config, loop = configure(None, settings, keywords), new_loop(keywords)
+            settings, keywords = self._resolve(parent)
+            config, loop = configure(None, settings, keywords)
         except SettingsError as error:
             self.log.error("Start-up failed: %s", error)
             sys.exit(ExitCode.STARTUP_FAILED)  # on which the master stops
@@ -118,7 +117,7 @@ class Worker(base.Worker):
             self._leave("gunicorn restarts the worker")
         self._guest.runtime.loop.call_later(min(_BEAT, self.timeout or _BEAT), self._beat)
 
-    def _resolve(self, parents: Exported | None = None) -> tuple[ServerSettings, dict[str, Any]]:
+    def _resolve(self, parent: Parent | None = None) -> tuple[Settings, dict[str, Any]]:
         cfg = self.cfg
         given = {
             "workers": 1,
@@ -133,8 +132,8 @@ class Worker(base.Worker):
             given |= {f"ssl_{name}": getattr(cfg, name) for name in names}
             given["ssl_context_factory"] = lambda _, default: cfg.ssl_context(cfg, default)
         given |= {**self.CONFIG_KWARGS, "exit_code": "zero"}
-        if parents:  # the master hears of a stop only after the drain, so its timeout is no limit
-            settings, keywords = resolve(given, parents, http=True)
+        if parent:  # the master hears of a stop only after the drain, so its timeout is no limit
+            settings, keywords = resolve(given, parent, http=True)
         else:
             allowed, platform = float(max(1, cfg.graceful_timeout)), detect()
             # Whoever raised gunicorn's timeout has raised the platform's default too.

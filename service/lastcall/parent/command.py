@@ -22,7 +22,7 @@ from lastcall.parent.child import Child, how_it_ended, shell_code
 from lastcall.parent.guests import Guests, pass_on
 from lastcall.parent.link import Link, Stop
 from lastcall.parent.reports import report_of
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS
 
 # systemd and Heroku signal every process at once, and the parent may be the last to notice.
@@ -46,7 +46,7 @@ class Command(Guests):
     role = "joined"
 
     def __init__(
-        self, settings: ParentSettings, pid: int, door: socket.socket, *, inherited: bool
+        self, settings: Settings, pid: int, door: socket.socket, *, inherited: bool
     ) -> None:
         """`pid` is the command's, and guests connect to `door`."""
         super().__init__(settings)

@@ -19,7 +19,7 @@ from lastcall.parent.guests import Guests, Stopping
 from lastcall.parent.health import Health
 from lastcall.parent.link import Link, Stop
 from lastcall.parent.reports import report_of
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS
 from lastcall.parent.sockets import Sockets
 from lastcall.parent.systemd import Notifier
@@ -42,7 +42,7 @@ class _Slot:
 class Group(Guests):
     role = "worker"
 
-    def __init__(self, settings: ParentSettings, assignment: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, assignment: dict[str, Any]) -> None:
         super().__init__(settings)
         self.assignment = assignment
         self._size: int = assignment["workers"]  # how many are wanted

@@ -20,8 +20,8 @@ from lastcall.core.phases import Phase
 from lastcall.core.report import Outcome, WorkReport
 from lastcall.parent import processes
 from lastcall.parent.child import Child, shell_code
-from lastcall.parent.link import Link, Stop, Welcome
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.link import Link, Stop
+from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS
 from lastcall.parent.systemd import Notifier
 
@@ -39,7 +39,7 @@ class Guests:
     has_verdict = True
     previous_verdict: str | None = None
 
-    def __init__(self, settings: ParentSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.lock = threading.Condition()
         self.children: list[Child] = []  # until they have ended
@@ -96,7 +96,8 @@ class Guests:
 
     def admit(self, pid: int, link: Link, **terms: Any) -> Child:
         self.children.append(child := Child(pid, link))
-        link.send("welcome", Welcome(dict(self.settings.export()), self.stop, self.role, **terms))
+        terms |= {"settings": self.settings.export(), "stop": self.stop, "role": self.role}
+        link.send("welcome", terms)
         if self.stop:
             self.reported.append(child)
             self._note_stop(child, self.stop)

@@ -5,7 +5,7 @@ JSON, because a parent that is root must not unpickle what a guest wrote. Times 
 
 | From the parent | Means                                                                    |
 |-----------------|--------------------------------------------------------------------------|
-| `welcome`       | The first message: a `Welcome`                                           |
+| `welcome`       | The first message. `server/parents.py` has its fields                    |
 | `accept`        | With the listening sockets. Its value says whether they are inherited    |
 | `stop`, `hurry` | Drain. Skip to the hooks                                                 |
 | `release`       | The guest may go, since nothing would now start another in its place     |
@@ -49,14 +49,6 @@ class Stop(NamedTuple):
     signum: int | None = None
     whole: bool = True  # or else one guest leaves, and the others serve on
     error: str | None = None  # why start-up failed
-
-
-class Welcome(NamedTuple):
-    settings: dict[str, Any]
-    stop: Sequence[Any] | None  # a `Stop`, if one has begun
-    role: str  # "sole", "worker", or "joined" for a guest of `lastcall exec`
-    inherited: bool = False  # its sockets outlive the parent, and must not be sealed
-    assignment: dict[str, Any] | None = None  # what a worker is to serve
 
 
 class Link:

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from lastcall.core.events import log_budget
 from lastcall.core.platforms import DEFAULT_GRACE, detect
 from lastcall.logs.setup import configure_logs
 from lastcall.logs.streams import flush_streams, protect_streams
@@ -19,7 +18,7 @@ from lastcall.parent import processes
 from lastcall.parent.child import shell_code
 from lastcall.parent.guests import Guests
 from lastcall.parent.link import ADDRESS, Link, socket_address
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS, Signals
 from lastcall.parent.supervisor import Supervisor
 from lastcall.parent.systemd import Notifier, pass_on_sockets, take_notifier
@@ -45,16 +44,16 @@ def fork_guest() -> None:
         if signals.stop_at and time.monotonic() > signals.stop_at + DEFAULT_GRACE:
             processes.send(pid, signal.SIGKILL)
     _, terms = next(link, ("", None))
-    if not terms or terms["group"]:  # it has shown the help or an error, or its work is done
+    if not terms or "group" in terms:  # it has shown the help or an error, or its work is done
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         if not terms:
             os._exit(shell_code(status))
-    settings = ParentSettings.imported(terms["settings"])
+    settings = Settings.imported(terms["settings"])
     protect_streams()
     configure_logs(settings.log_format, terms["logs"])
-    if terms["group"]:
+    if "group" in terms:
         _exit(supervise_group(settings, terms["group"], signals, notifier))
-    for descriptor in terms["descriptors"]:  # or the guest's closing them would refuse nobody
+    for descriptor in terms.get("sockets", ()):  # or the guest's closing them would refuse nobody
         with suppress(OSError):
             os.close(descriptor)
     guests = Guests(settings)
@@ -66,7 +65,7 @@ def fork_guest() -> None:
 
 
 def supervise_group(
-    settings: ParentSettings,
+    settings: Settings,
     assignment: dict[str, Any],
     signals: Signals,
     notifier: Notifier,
@@ -83,7 +82,6 @@ def supervise_group(
 
     group = Group(settings, assignment)
     if not outer:
-        log_budget(settings.budget)
         return _supervise(Supervisor(group, notifier, assignment["address"]["host"]), signals)
     from lastcall.parent.nested import Outer
 
@@ -93,9 +91,7 @@ def supervise_group(
     return _supervise(supervisor, signals)
 
 
-def exec_command(
-    command: Sequence[str], settings: ParentSettings, logs: dict[str, Any]
-) -> NoReturn:
+def exec_command(command: Sequence[str], settings: Settings, logs: dict[str, Any]) -> NoReturn:
     from lastcall.parent.command import Command
 
     sockets = _inherited_sockets()

@@ -16,7 +16,7 @@ from lastcall.core.own_threads import in_thread
 from lastcall.core.platforms import in_kubernetes
 from lastcall.core.report import Report, Verdict
 from lastcall.logs.streams import flush_streams
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 
 _TERMINATION_LOG = "/dev/termination-log"
 _TERMINATION_LOG_BYTES = 4096  # the kubelet keeps no more
@@ -25,7 +25,7 @@ _FLUSH = 0.2
 
 
 class Publisher:
-    def __init__(self, settings: ParentSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._writing = threading.Lock()
         self._final = False

@@ -16,7 +16,7 @@ from lastcall.core.events import logger
 from lastcall.parent.child import Child
 from lastcall.parent.group import Group
 from lastcall.parent.guests import Guests
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 from lastcall.parent.systemd import Notifier
 
 _WORK = 3.0  # the time that requests and background work get at a change
@@ -28,7 +28,7 @@ class ReloadingGroup(Group):
     """The old worker exits before the new one starts, so the two never compete for a file or a
     port. Connections wait in the socket's queue meanwhile."""
 
-    def __init__(self, settings: ParentSettings, assignment: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, assignment: dict[str, Any]) -> None:
         super().__init__(settings, assignment)
         self._config = SimpleNamespace(**assignment["reload"])
         self._edited: set[str] = set()

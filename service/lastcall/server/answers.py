@@ -11,14 +11,14 @@ from lastcall.core.phases import Phase
 from lastcall.core.runtime import Runtime
 from lastcall.core.waiting import own_task
 from lastcall.parent.link import Link
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.settings import Settings
 
 if TYPE_CHECKING:
     from lastcall.asgi.metrics import Metrics
 
 
 class Answers:
-    def __init__(self, runtime: Runtime, settings: ParentSettings, link: Link, alone: bool) -> None:
+    def __init__(self, runtime: Runtime, settings: Settings, link: Link, alone: bool) -> None:
         """Make it before the app starts. `alone` means that the parent has no other guest."""
         self.metrics: Metrics | None = None
         self._runtime = runtime

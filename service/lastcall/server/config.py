@@ -16,9 +16,8 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from lastcall.asgi.types import NAMED_PROXIES, App, Receive, Scope, Send
 from lastcall.http.service import KEEP_ALIVE, Options
-from lastcall.server.settings import ServerSettings
+from lastcall.parent.settings import Settings
 
-WEBSOCKETS = ("auto", "none", "websockets", "websockets-sansio", "wsproto")
 _UVICORN_KEEP_ALIVE = 5
 # lastcall acts on these itself, so it does not matter whether uvicorn has them.
 _OWN = {
@@ -129,7 +128,7 @@ class Loaded:
             middleware.trusted_hosts = _Trusted(middleware.trusted_hosts)
         return cast(App, middleware)
 
-    def options(self, settings: ServerSettings, **given: Any) -> Options:
+    def options(self, settings: Settings, **given: Any) -> Options:
         """`given` are the options that are no settings, such as the app."""
         config = self._config
         keep_alive: float = config.timeout_keep_alive

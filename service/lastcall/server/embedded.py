@@ -18,26 +18,26 @@ from lastcall.core.internals import hide
 from lastcall.core.phases import Phase
 from lastcall.core.report import ExitCode
 from lastcall.core.runtime import Runtime
-from lastcall.core.settings import Exported
 from lastcall.core.token import wake
 from lastcall.core.waiting import first_of, own_task
 from lastcall.logs.setup import follow_server_logger
 from lastcall.logs.streams import protect_streams, wait_for_reader_of_data
+from lastcall.parent.settings import Settings
 from lastcall.server import internals
 from lastcall.server.guest import Guest
 from lastcall.server.http import HttpServer
-from lastcall.server.parents import alone, join
-from lastcall.server.settings import ServerSettings
-from lastcall.server.shared_options import ALIASES
+from lastcall.server.options import ALIASES
+from lastcall.server.parents import Parent, alone, join
 
 _TICK = 0.1  # as uvicorn's, which subclasses count on
 
 
 def read_settings(
-    config: uvicorn.Config, given: Mapping[str, object], parents: Exported | None
-) -> ServerSettings:
+    config: uvicorn.Config, given: Mapping[str, object], parent: Parent | None
+) -> Settings:
     aliased = {name: float(getattr(config, alias, 0) or 0) for alias, name in ALIASES.items()}
-    return ServerSettings.load(given, parents, **{k: v for k, v in aliased.items() if v})
+    parents = parent.settings if parent else None
+    return Settings.load(given, parents, **{k: v for k, v in aliased.items() if v})
 
 
 class Embedded(HttpServer):
@@ -56,7 +56,7 @@ class Embedded(HttpServer):
         APP_PACKAGES.update(filter(None, (starter, module.partition(".")[0])))
         follow_server_logger()
         parent = join()
-        settings = read_settings(config, given, parent.welcome.settings if parent else None)
+        settings = read_settings(config, given, parent)
         if parent:
             protect_streams(data=("stdout", "stderr"))  # they are the program's, until a stop
             atexit.register(wait_for_reader_of_data)

@@ -28,12 +28,12 @@ from lastcall.core.runtime import Runtime, find_runtime
 from lastcall.core.waiting import own_task
 from lastcall.logs.setup import follow_server_logger
 from lastcall.parent.publisher import Publisher
+from lastcall.parent.settings import Settings
 from lastcall.server.guest import Guest
 from lastcall.server.parents import join
-from lastcall.server.settings import ServerSettings
 
 _OF_THE_MIDDLEWARE = {each.name for each in fields(AsgiSettings)} - {"exit_code"} | {"report_url"}
-_NEED_OUR_SERVER = {each.name for each in fields(ServerSettings)} - _OF_THE_MIDDLEWARE
+_NEED_OUR_SERVER = {each.name for each in fields(Settings)} - _OF_THE_MIDDLEWARE
 _SERVER_REACTION = 0.25  # uvicorn looks at its exit flag every 0.1 s
 
 
@@ -50,7 +50,7 @@ class Graceful:
         self.app = app
         self._given = settings
         # Under another lifecycle the environment is that one's to read, together with its flags.
-        self._settings = ServerSettings() if find_runtime() else ServerSettings.load(settings)
+        self._settings = Settings() if find_runtime() else Settings.load(settings)
         self._runs: dict[asyncio.AbstractEventLoop, tuple[Runtime, Gate]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -69,7 +69,7 @@ class Graceful:
         guest, settings = None, self._settings
         if not own or scope["type"] == "lifespan":
             if scope["type"] == "lifespan" and (parent := join()):
-                settings = ServerSettings.load(self._given, parent.welcome.settings)
+                settings = Settings.load(self._given, parent.settings)
                 guest = Guest(settings, parent, loop)
             runtime = guest.runtime if guest else Runtime(settings, loop)
             own = runtime, Gate(self.app, runtime, settings, raise_when_cut=True)

@@ -31,11 +31,11 @@ from lastcall.core.waiting import first_of
 from lastcall.http.sockets import has_queue
 from lastcall.logs.streams import flush_streams, stop_waiting_for_readers
 from lastcall.parent.link import Stop
+from lastcall.parent.settings import Settings
 from lastcall.server.answers import Answers
 from lastcall.server.exit import exit_now, finish_at_exit, finish_at_rest
 from lastcall.server.handlers import handlers
 from lastcall.server.parents import Parent
-from lastcall.server.settings import ServerSettings
 
 _TICK = 0.1
 _IN_FLIGHT = 5  # ticks
@@ -49,7 +49,7 @@ class Guest:
 
     def __init__(
         self,
-        settings: ServerSettings,
+        settings: Settings,
         parent: Parent,
         loop: asyncio.AbstractEventLoop,
         sockets: Sequence[socket.socket] = (),
@@ -58,10 +58,10 @@ class Guest:
         self.settings = settings
         self.sockets = [*sockets]
         self.runtime = runtime = Runtime(settings, loop)
-        self.parent, self.link, self.role = parent, parent.link, parent.welcome.role
+        self.parent, self.link, self.role = parent, parent.link, parent.role
         self.ending = False  # the stop is to end the process
         self.was_awaited = False  # by clients in its sockets' queues, at a stop during start-up
-        self.inherited = parent.welcome.inherited
+        self.inherited = parent.inherited
         self.answers = Answers(runtime, settings, self.link, alone=self.role != "worker")
         self._thread = threading.current_thread()
         self._ticked = time.monotonic()
@@ -77,8 +77,8 @@ class Guest:
         runtime.listeners[runtime.listeners.index(log_event)] = self._on_event
         if sockets:
             self.link.send("shares", [os.fstat(each.fileno()).st_ino for each in sockets])
-        if parent.welcome.stop:
-            self._obey_stop(Stop(*parent.welcome.stop))
+        if parent.stop:
+            self._obey_stop(Stop(*parent.stop))
         self._obeying = in_thread(self._obey)
         in_thread(self._follow_stop)
 

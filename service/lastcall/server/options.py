@@ -1,23 +1,22 @@
-"""uvicorn's flags, as `lastcall serve` takes them."""
+"""The flags of `lastcall serve`, `run` and `exec`: lastcall's own, and uvicorn's."""
 
 import copy
-import os
 from collections.abc import Iterable
-from importlib.util import find_spec
-from typing import Any
+from dataclasses import fields
 
 import click
-import uvicorn
 
 from lastcall.core.durations import parse_duration
-from lastcall.core.errors import SettingsError
 from lastcall.core.settings import flag
 from lastcall.http.response import encode_headers
-from lastcall.server.config import WEBSOCKETS
-from lastcall.server.shared_options import ALIASES, SHARED_OPTIONS
+from lastcall.logs.setup import LOG_LEVELS
+from lastcall.parent.settings import Settings
 
-_HTTP = ("auto", "h11", "httptools")
-_CHOICES = {"http": _HTTP, "ws": WEBSOCKETS}
+ALIASES = {"timeout_graceful_shutdown": "requests_timeout", "timeout_lame_duck": "notice"}
+CHOICES = {
+    "http": ("auto", "h11", "httptools"),
+    "ws": ("auto", "none", "websockets", "websockets-sansio", "wsproto"),
+}
 
 
 def _headers(
@@ -42,6 +41,30 @@ def _duration(value: object) -> float:
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
+
+# `lastcall run` takes these too, and must not load uvicorn to describe them.
+_SHARED = (
+    click.Option(
+        ["--loop"], metavar="[auto|asyncio|uvloop]", help="Or a module:factory. Default: uvloop."
+    ),
+    click.Option(
+        ["--env-file"], type=click.Path(exists=True), help="Read environment variables from it."
+    ),
+    click.Option(
+        ["--log-config"],
+        type=click.Path(exists=True),
+        help="Configure logging from an .ini, .json or .yaml file.",
+    ),
+    click.Option(
+        ["--log-level"],
+        type=click.Choice(list(LOG_LEVELS), case_sensitive=False),
+        help="Default: info.",
+    ),
+    click.Option(
+        ["--use-colors/--no-use-colors"], default=None, help="Default: colours on a terminal."
+    ),
+    click.Option(["--app-dir"], help="Import from this folder. Default: the current one."),
+)
 
 # Flags that the oldest supported uvicorn lacks, or describes otherwise.
 _NEWER = (
@@ -81,43 +104,36 @@ _NEWER = (
 )
 
 
-def uvicorn_options() -> list[click.Option]:
-    """uvicorn's own options, so that names, types and help stay as its users know them."""
-    options = []
-    for original in {
-        each.name: each for each in (*uvicorn.main.params, *_NEWER, *SHARED_OPTIONS)
-    }.values():
-        if not isinstance(original, click.Option) or not original.expose_value:
-            continue
-        option, name = copy.copy(original), str(original.name)
-        if name in ALIASES:
-            option.type = click.types.FuncParamType(_duration)
-            option.metavar, option.show_default = "DURATION", False
-            option.help = f"The same as {flag(ALIASES[name])}."
-        elif name in _CHOICES:  # checked later, since older versions would refuse some
-            option.type, option.metavar = click.STRING, f"[{'|'.join(_CHOICES[name])}]"
-        options.append(option)
+def own_options(*, http: bool) -> dict[str, click.Option]:
+    """By name. Their values stay text, which `Settings` reads."""
+    return {
+        each.name: click.Option(
+            [flag(each.name)],
+            metavar=each.metadata["metavar"],
+            help=each.metadata["help"],
+            multiple=each.default == (),
+        )
+        for each in fields(Settings)
+        if http or not each.metadata["serve_only"]
+    }
+
+
+def uvicorn_options(*, http: bool) -> dict[str, click.Option]:
+    """By name. They are uvicorn's own, so that names, types and help stay as users know them."""
+    if not http:
+        return {str(each.name): each for each in _SHARED}
+    import uvicorn
+
+    options = {
+        str(each.name): copy.copy(each)
+        for each in (*uvicorn.main.params, *_NEWER, *_SHARED)
+        if isinstance(each, click.Option) and each.expose_value
+    }
+    for alias, name in ALIASES.items():
+        option = options[alias]
+        option.type = click.types.FuncParamType(_duration)
+        option.metavar, option.show_default = "DURATION", False
+        option.help = f"The same as {flag(name)}."
+    for name, choices in CHOICES.items():  # checked later, since older versions would refuse some
+        options[name].type, options[name].metavar = click.STRING, f"[{'|'.join(choices)}]"
     return options
-
-
-def check_http(config: dict[str, Any]) -> None:
-    if config.get("http", "auto") not in _HTTP:
-        raise SettingsError(f"--http {config['http']} is not supported; use {', '.join(_HTTP)}")
-    if config.get("http2") and not find_spec("ngh2"):
-        raise SettingsError("--http2 needs the http2 extra: pip install 'lastcall[http2]'")
-    ws = config.get("ws", "auto")
-    if isinstance(ws, str) and ws not in WEBSOCKETS and ":" not in ws:
-        raise SettingsError(f"--ws {ws} is not one of {', '.join(WEBSOCKETS)}")
-    if not isinstance(port := config.get("port", 0), int) or port > 65535:
-        raise SettingsError(f"--port: {port} is not a port from 0 to 65535")
-    source, workers = "--workers", config.get("workers")
-    if workers is None:
-        source, workers = "WEB_CONCURRENCY", os.environ.get("WEB_CONCURRENCY", "").strip() or 1
-    if not str(workers).isdecimal() or int(workers) < 1:
-        raise SettingsError(f"{source}: {workers!r} is not a number of workers, 1 or more")
-    config["workers"] = int(workers)
-    if config.get("ssl_keyfile") and not config.get("ssl_certfile"):
-        raise SettingsError("--ssl-keyfile needs --ssl-certfile")
-    for name in ("ssl_keyfile", "ssl_certfile", "ssl_ca_certs"):
-        if config.get(name) and not os.access(config[name], os.R_OK):
-            raise SettingsError(f"{flag(name)}: cannot read {config[name]}")

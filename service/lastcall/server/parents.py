@@ -3,27 +3,34 @@
 import os
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lastcall.core.events import log_budget, logger
 from lastcall.core.own_threads import in_thread
 from lastcall.core.report import Report
+from lastcall.core.settings import Exported
 from lastcall.logs.setup import LOG_KEYWORDS
+from lastcall.logs.streams import flush_streams
 from lastcall.parent.child import Child
 from lastcall.parent.guests import Guests
-from lastcall.parent.link import ADDRESS, Link, Welcome, socket_address
-from lastcall.parent.settings import ParentSettings
+from lastcall.parent.link import ADDRESS, Link, socket_address
+from lastcall.parent.main import forked
+from lastcall.parent.settings import Settings
 from lastcall.parent.supervisor import Supervisor
-from lastcall.parent.systemd import Notifier
+from lastcall.parent.systemd import Notifier, take_notifier
 from lastcall.server.exit import exit_now
 
 
 @dataclass
 class Parent:
     link: Link
-    welcome: Welcome
+    settings: Exported
+    stop: Sequence[Any] | None  # a `Stop`, if one has begun
+    role: str  # "sole", "worker", or "joined" for a guest of `lastcall exec`
+    inherited: bool = False  # the guest's sockets outlive the parent, and must not be sealed
+    assignment: dict[str, Any] | None = None  # what a worker is to serve
     threads: threading.Thread | None = None  # if it is no process
     may_exit: bool = False  # whether such threads may end the process at the deadline
 
@@ -32,7 +39,7 @@ class Parent:
         _, welcome = next(link, ("", None))
         if not welcome:
             raise ConnectionError("it did not answer")
-        return cls(link, Welcome(*welcome))
+        return cls(link, **welcome)
 
 
 def join() -> Parent | None:
@@ -49,16 +56,27 @@ def join() -> Parent | None:
         return None
 
 
-def tell_forked(
-    link: Link, settings: ParentSettings, keywords: Mapping[str, Any], **terms: Any
-) -> None:
-    """The parent of `serve` and `run` was forked before the flags were read."""
+def meet(settings: Settings, keywords: Mapping[str, Any], host: str, **terms: Any) -> Parent:
+    """The parent of `serve` and `run`, which was forked before the flags were read, or threads.
+
+    With a `group` among the `terms` the parent starts workers, and this process ends.
+    """
+    if not forked:
+        return alone(settings, host, take_notifier())
+    log_budget(settings.budget)
+    flush_streams(0.1)
     logs = {name: keywords[name] for name in LOG_KEYWORDS if name in keywords}
-    link.send("terms", {"settings": settings.export(), "logs": logs, "group": None, **terms})
+    forked[0].send("terms", {"settings": settings.export(), "logs": logs, "host": host, **terms})
+    if "group" in terms:
+        os._exit(0)
+    try:
+        return Parent.at(forked[0])
+    except ConnectionError:
+        os._exit(1)
 
 
 def alone(
-    settings: ParentSettings,
+    settings: Settings,
     host: str,
     notifier: Notifier | None = None,
     publish: Callable[[Report], None] | None = None,

@@ -3,21 +3,62 @@
 import asyncio
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NoReturn
 
 from lastcall.core.context import ORIGIN, set_process_origin
+from lastcall.core.errors import SettingsError, StartupError
 from lastcall.core.events import enable_loggers, logger
+from lastcall.core.internals import running_loop
 from lastcall.core.own_threads import in_thread
 from lastcall.core.phases import Phase
 from lastcall.core.report import Report
+from lastcall.core.runtime import find_runtime
 from lastcall.core.waiting import hidden_task
-from lastcall.logs.setup import adopt_root_handlers
+from lastcall.logs.setup import adopt_root_handlers, configure_logs
+from lastcall.logs.streams import open_closed_streams, protect_streams
+from lastcall.parent.settings import Settings
 from lastcall.server.guest import Guest
 from lastcall.server.handlers import handlers
+from lastcall.server.importing import load
 
 _PATIENCE = 0.2  # how long blocking start-up code may go on after a stop
+_LOOPS = {
+    "auto": "uvloop:new_event_loop",
+    "uvloop": "uvloop:new_event_loop",
+    "zuvloop": "zuvloop:new_event_loop",
+    "asyncio": "asyncio:SelectorEventLoop",
+    "none": "asyncio:new_event_loop",
+}
+
+
+def take_process(
+    target: Any, settings: Settings, keywords: Mapping[str, Any], *, http: bool
+) -> asyncio.AbstractEventLoop:
+    """Set up its streams and its logs, and return a new event loop."""
+    if threading.current_thread() is not threading.main_thread() or running_loop():
+        raise RuntimeError(
+            "lastcall takes over the process, so start it in the main thread and outside any "
+            "event loop. Elsewhere use lastcall.Server, and in a test use lastcall.testing"
+        )
+    if find_runtime():
+        raise StartupError(
+            "importing the app started lastcall again; "
+            'put that call under `if __name__ == "__main__":`'
+        )
+    if isinstance(target, str) and not all(target.partition(":")):
+        raise SettingsError(f"{target!r} must have the form module:name")
+    open_closed_streams()
+    protect_streams(data=() if http else ["stdout"])
+    configure_logs(settings.log_format, keywords)
+    name = keywords.get("loop", "auto")
+    try:
+        loop: asyncio.AbstractEventLoop = load(_LOOPS.get(name, name), is_apps=False)()
+    except (ImportError, TypeError, StartupError):
+        raise SettingsError(f"--loop {name} cannot be loaded") from None
+    return loop
 
 
 class Program(Guest):
@@ -25,7 +66,7 @@ class Program(Guest):
     _importing = False
     _cancel_due = False
 
-    def load(self, load: Callable[[], object]) -> None:
+    def load(self, import_app: Callable[[], object]) -> None:
         """Take the signals, and import the app outside the loop."""
         runtime = self.runtime
         set_process_origin(runtime.untracked)
@@ -39,7 +80,7 @@ class Program(Guest):
             try:
                 self._importing = True
                 if not runtime.stop:
-                    load()
+                    import_app()
             finally:
                 self._importing = False
                 enable_loggers()

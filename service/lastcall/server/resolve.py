@@ -2,42 +2,30 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import click
 
 from lastcall.core.errors import SettingsError
-from lastcall.core.settings import Exported, flag
-from lastcall.server.settings import ServerSettings
-from lastcall.server.shared_options import ALIASES, SHARED_OPTIONS
+from lastcall.core.settings import flag
+from lastcall.parent.settings import Settings
+from lastcall.server.options import ALIASES, CHOICES, own_options, uvicorn_options
+from lastcall.server.parents import Parent
 
-_KEYWORD_ONLY = {"ssl_context_factory"}
 # With --reload the only client is the developer's browser, and each wait delays the next try.
 _QUICK = {"idle_grace": 0.1, "close_spread": 0.0, "stream_grace": 0.5}
 _NONE_IS_OFF = {"log_config", "ws_ping_interval", "ws_ping_timeout"}
 
 
-def server_options(*, http: bool) -> Sequence[click.Option]:
-    """The flags that come from uvicorn. Only `http` loads it."""
-    if not http:
-        return SHARED_OPTIONS
-    from lastcall.server.options import uvicorn_options
-
-    return uvicorn_options()
-
-
 def resolve(
-    keywords: Mapping[str, Any], parents: Exported | None = None, *, http: bool, **defaults: object
-) -> tuple[ServerSettings, dict[str, Any]]:
+    keywords: Mapping[str, Any], parent: Parent | None = None, *, http: bool, **defaults: object
+) -> tuple[Settings, dict[str, Any]]:
     """lastcall's settings, and the keywords for `uvicorn.Config`. Loads the env file."""
-    options = {str(option.name): option for option in server_options(http=http)}
-    own_names = {
-        each.name for each in fields(ServerSettings) if http or not each.metadata["serve_only"]
-    }
-    known = options.keys() | own_names | (_KEYWORD_ONLY if http else set())
-    for name in sorted(keywords.keys() - known):
+    options, own_names = uvicorn_options(http=http), own_options(http=http).keys()
+    keyword_only = {"ssl_context_factory"} if http else set()
+    for name in sorted(keywords.keys() - options.keys() - own_names - keyword_only):
         raise SettingsError(f"{name} is not a setting of lastcall {'serve' if http else 'run'}")
     # None means not given, except as uvicorn's way to turn these off.
     keywords = {
@@ -46,7 +34,7 @@ def resolve(
 
     if env_file := _value(options.pop("env_file"), keywords):
         _load_env_file(env_file)
-    config = {name: keywords[name] for name in keywords.keys() & _KEYWORD_ONLY}
+    config = {name: keywords[name] for name in keywords.keys() & keyword_only}
     for name, option in options.items():
         value = _value(option, keywords)
         if isinstance(value, int | float) and value < 0:
@@ -57,19 +45,16 @@ def resolve(
     own = {name: keywords[name] for name in keywords.keys() & own_names}
     for alias, name in ALIASES.items():
         value = config.pop(alias, None)
-        if keywords.get(alias) is not None and own.get(name) is not None:
+        if alias in keywords and name in own:
             raise SettingsError(f"{flag(alias)} and {flag(name)} are one setting; give only one")
-        if own.get(name) is None and (alias in keywords or not _variable(name)):
-            own[name] = value
+        if alias in keywords or not os.environ.get(f"LASTCALL_{name.upper()}"):
+            own.setdefault(name, value)
+    parents = parent.settings if parent else None
     if http:
-        from lastcall.server.options import check_http
-
-        check_http(config)
-        settings = ServerSettings.load(
-            own, parents, **(_QUICK if config.get("reload") else {}), **defaults
-        )
+        _check_http(config)
+        settings = Settings.load(own, parents, **_QUICK if config.get("reload") else {}, **defaults)
     else:
-        settings = ServerSettings.load({**own, "notice": 0}, parents, exit_code="signal")
+        settings = Settings.load({**own, "notice": 0}, parents, exit_code="signal")
     if settings.log_format == "json" and config.get("log_config"):
         raise SettingsError("--log-config sets the format itself; leave out --log-format json")
     app_dir = config.pop("app_dir", "")
@@ -86,10 +71,6 @@ def _load_env_file(path: str) -> None:
             load_dotenv(stream=file)
     except (OSError, ValueError) as error:
         raise SettingsError(f"--env-file: cannot read {path}: {error}") from None
-
-
-def _variable(name: str) -> str | None:
-    return os.environ.get(f"LASTCALL_{name.upper()}")
 
 
 def _value(option: click.Option, keywords: Mapping[str, Any]) -> Any:
@@ -111,3 +92,26 @@ def _value(option: click.Option, keywords: Mapping[str, Any]) -> Any:
         return option.process_value(click.Context(click.Command(None)), value)
     except click.BadParameter as error:
         raise SettingsError(f"{source}: {error.message}") from None
+
+
+def _check_http(config: dict[str, Any]) -> None:
+    for name, choices in CHOICES.items():
+        value = config.get(name, "auto")
+        is_a_class = name == "ws" and (not isinstance(value, str) or ":" in value)
+        if value not in choices and not is_a_class:
+            raise SettingsError(f"--{name} {value} is not supported; use {', '.join(choices)}")
+    if config.get("http2") and not find_spec("ngh2"):
+        raise SettingsError("--http2 needs the http2 extra: pip install 'lastcall[http2]'")
+    if not isinstance(port := config.get("port", 0), int) or port > 65535:
+        raise SettingsError(f"--port: {port} is not a port from 0 to 65535")
+    source, workers = "--workers", config.get("workers")
+    if workers is None:
+        source, workers = "WEB_CONCURRENCY", os.environ.get("WEB_CONCURRENCY", "").strip() or 1
+    if not str(workers).isdecimal() or int(workers) < 1:
+        raise SettingsError(f"{source}: {workers!r} is not a number of workers, 1 or more")
+    config["workers"] = int(workers)
+    if config.get("ssl_keyfile") and not config.get("ssl_certfile"):
+        raise SettingsError("--ssl-keyfile needs --ssl-certfile")
+    for name in ("ssl_keyfile", "ssl_certfile", "ssl_ca_certs"):
+        if config.get(name) and not os.access(config[name], os.R_OK):
+            raise SettingsError(f"{flag(name)}: cannot read {config[name]}")

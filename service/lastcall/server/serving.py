@@ -1,77 +1,79 @@
 """Starts `lastcall serve`: one guest, or a group of workers. Run as a module, it is a worker."""
 
+import asyncio
 import faulthandler
 import os
 import pickle
 import socket
 import sys
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from lastcall.core.errors import SettingsError
-from lastcall.core.events import logger
-from lastcall.logs.streams import flush_streams
+from lastcall.core.events import log_budget, logger
 from lastcall.parent.health import STACK_SIGNAL
 from lastcall.parent.link import Link
 from lastcall.parent.main import forked, supervise_group
+from lastcall.parent.settings import Settings
 from lastcall.parent.signals import Signals
 from lastcall.parent.systemd import activated_descriptors, take_notifier
 from lastcall.server.config import Config
 from lastcall.server.http import HttpServer
 from lastcall.server.importing import import_app
 from lastcall.server.internals import interpreter_flags
-from lastcall.server.parents import Parent, tell_forked
-from lastcall.server.program import Program
-from lastcall.server.settings import ServerSettings
-from lastcall.server.setup import meet_parent, new_loop, prepare
+from lastcall.server.parents import Parent, join, meet
+from lastcall.server.program import Program, take_process
+from lastcall.server.resolve import resolve
 
 _ADDRESS = ("host", "port", "uds", "fd", "backlog", "is_ssl")
 _WATCHED = ("reload_dirs", "reload_includes", "reload_excludes", "reload_dirs_excludes")
 
 
-def serve_http(
-    app: Any, settings: ServerSettings, keywords: Mapping[str, Any], parent: Parent | None
-) -> NoReturn:
+def serve(app: Callable[..., Any] | str, **settings: Any) -> NoReturn:
+    """Serve an ASGI app, or "module:app", until it is stopped; then drain and exit.
+
+    Keywords are the flags of `lastcall serve`. Raises `SettingsError` for a bad one.
+    """
+    parent = join()
+    own, keywords = resolve(settings, parent, http=True)
     activated = activated_descriptors()
-    config, loop = configure(app, settings, keywords), new_loop(keywords)
+    config, loop = configure(app, own, keywords)
     if config.reload and keywords["workers"] > 1:
         logger.warning("--workers is ignored with --reload")
-    if keywords["workers"] > 1 or config.reload or settings.has_worker_limits:
+    if keywords["workers"] > 1 or config.reload or own.has_worker_limits:
         loop.close()  # it has shown that --loop is good
-        group = _group(config, settings, keywords, activated)
+        group = _group(config, keywords, activated)
         if forked:
-            tell_forked(forked[0], settings, keywords, group=group)
-            flush_streams(0.1)
-            os._exit(0)
-        outer = parent.link if parent else None
-        sys.exit(supervise_group(settings, group, Signals(), take_notifier(), outer))
+            meet(own, keywords, config.host, group=group)
+        if not (outer := parent.link if parent else None):
+            log_budget(own.budget)
+        sys.exit(supervise_group(own, group, Signals(), take_notifier(), outer))
     if config.timeout_worker_healthcheck:
         logger.warning("--timeout-worker-healthcheck is ignored without --workers")
     inherited = [*activated, *filter(None, [config.fd])]
-    guest = Program(
-        settings, parent or meet_parent(settings, keywords, config.host, inherited), loop
-    )
-    _run(HttpServer(config, guest, activated=activated), guest, app)
+    guest = Program(own, parent or meet(own, keywords, config.host, sockets=inherited), loop)
+    _run(config, guest, activated)
 
 
-def _run(server: HttpServer, guest: Program, app: Any) -> NoReturn:
-    guest.load(partial(import_app, app, guest.runtime.loop, in_a_worker=guest.role == "worker"))
-    guest.run(server.run)
-
-
-def configure(app: Any, settings: ServerSettings, keywords: Mapping[str, Any]) -> Config:
-    prepare(app, settings, keywords, http=True)
+def configure(
+    app: Any, settings: Settings, keywords: Mapping[str, Any]
+) -> tuple[Config, asyncio.AbstractEventLoop]:
+    loop = take_process(app, settings, keywords, http=True)
     try:
-        return Config(app, **{**keywords, "log_config": None, "workers": 1})
+        return Config(app, **{**keywords, "log_config": None, "workers": 1}), loop
     except Exception as error:
+        loop.close()
         raise SettingsError(f"the settings cannot be used: {error}") from None
 
 
-def _group(
-    config: Config, settings: ServerSettings, keywords: Mapping[str, Any], activated: Sequence[int]
-) -> dict[str, Any]:
+def _run(config: Config, guest: Program, activated: Sequence[int] = ()) -> NoReturn:
+    server, in_a_worker = HttpServer(config, guest, activated=activated), guest.role == "worker"
+    guest.load(lambda: import_app(config.app, guest.runtime.loop, in_a_worker=in_a_worker))
+    guest.run(server.run)
+
+
+def _group(config: Config, keywords: Mapping[str, Any], activated: Sequence[int]) -> dict[str, Any]:
     """All that a parent needs in order to run workers, as JSON."""
     of_workers = {name: value for name, value in keywords.items() if not name.startswith("reload")}
     for name, value in of_workers.items():
@@ -98,7 +100,6 @@ def _group(
         "environment": {**os.environ},
         "worker": {
             "app": _importable(config.app),
-            "settings": settings.export(),
             "keywords": pickle.dumps(of_workers).hex(),  # they may need `path` to be read
             "path": sys.path,
             "argv": sys.argv,
@@ -123,20 +124,19 @@ def _importable(app: object) -> str:
 
 def _be_a_worker(link: Link) -> NoReturn:
     parent = Parent.at(link)
-    assignment = parent.welcome.assignment
+    assignment = parent.assignment
     assert assignment
     sys.path[:], sys.argv[:] = assignment["path"], assignment["argv"]
-    assignment["settings"]["values"]["exit_code"] = "zero"
-    settings = ServerSettings.imported(assignment["settings"])
+    parent.settings["values"]["exit_code"] = "zero"
+    settings = Settings.imported(parent.settings)
     keywords = pickle.loads(bytes.fromhex(assignment["keywords"]))
-    config = configure(assignment["app"], settings, keywords)
+    config, loop = configure(assignment["app"], settings, keywords)
     if config.timeout_worker_healthcheck:
         ours, theirs = socket.socketpair()
         faulthandler.register(STACK_SIGNAL, ours.detach(), all_threads=False)
         with theirs:
             link.send("stack pipe", None, [theirs.fileno()])
-    guest = Program(settings, parent, new_loop(keywords))
-    _run(HttpServer(config, guest), guest, assignment["app"])
+    _run(config, Program(settings, parent, loop))
 
 
 if __name__ == "__main__":

@@ -15,12 +15,12 @@ from lastcall.core.lifecycle import Lifecycle
 from lastcall.core.report import Report
 from lastcall.core.runtime import Runtime
 from lastcall.core.waiting import own_task
+from lastcall.parent.settings import Settings
 from lastcall.server.config import Config
 from lastcall.server.guest import Guest
 from lastcall.server.http import HttpServer
 from lastcall.server.parents import alone
 from lastcall.server.resolve import resolve
-from lastcall.server.settings import ServerSettings
 
 
 class Running:
@@ -66,7 +66,7 @@ async def running(**settings: object) -> AsyncIterator[Running]:
 
     Leaving the block drains it, and fails if that is not clean and the test never saw the report.
     """
-    own = ServerSettings.load(settings, notice=0)
+    own = Settings.load(settings, notice=0)
     guest = Guest(own, alone(own, "127.0.0.1"), asyncio.get_running_loop())
     runtime = guest.runtime
     runtime.part(ProbePaths).follow(own)

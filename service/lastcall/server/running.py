@@ -1,4 +1,4 @@
-"""`lastcall.serve` and `lastcall.run`. Each takes over the process and ends with its exit."""
+"""`lastcall run`: a function in place of a server. It never loads uvicorn."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,24 +9,9 @@ from lastcall.core.calls import name_of
 from lastcall.core.lifecycle import Lifecycle
 from lastcall.core.report import Report
 from lastcall.server.importing import load
-from lastcall.server.parents import join
-from lastcall.server.program import Program
+from lastcall.server.parents import join, meet
+from lastcall.server.program import Program, take_process
 from lastcall.server.resolve import resolve
-from lastcall.server.setup import meet_parent, new_loop, prepare
-
-
-def serve(app: Callable[..., Any] | str, **settings: Any) -> NoReturn:
-    """Serve an ASGI app, or "module:app", until it is stopped; then drain and exit.
-
-    Keywords are the flags of `lastcall serve`. Raises `SettingsError` for a bad one.
-    """
-    # Imported here, so that `run` does not load uvicorn.
-    from lastcall.server.serving import serve_http
-
-    parent = join()
-    serve_http(
-        app, *resolve(settings, parent.welcome.settings if parent else None, http=True), parent
-    )
 
 
 def run(function: Callable[[Lifecycle], object] | str, **settings: Any) -> NoReturn:
@@ -35,10 +20,9 @@ def run(function: Callable[[Lifecycle], object] | str, **settings: Any) -> NoRet
     Keywords are the flags of `lastcall run`. Raises `SettingsError` for a bad one.
     """
     parent = join()
-    own, keywords = resolve(settings, parent.welcome.settings if parent else None, http=False)
-    prepare(function, own, keywords, http=False)
-    loop = new_loop(keywords)
-    guest = Program(own, parent or meet_parent(own, keywords, "127.0.0.1"), loop)
+    own, keywords = resolve(settings, parent, http=False)
+    loop = take_process(function, own, keywords, http=False)
+    guest = Program(own, parent or meet(own, keywords, "127.0.0.1"), loop)
     runtime, life = guest.runtime, guest.runtime.part(Lifecycle)
 
     async def main() -> Report:
