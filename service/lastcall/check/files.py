@@ -44,7 +44,7 @@ def check_files(paths: Sequence[str], images: Iterable[str] = ()) -> list[Findin
         return any(fnmatch(image, glob) or fnmatch(image, f"{glob}[:@]*") for glob in images)
 
     findings: list[Finding] = []
-    built, objects, strangers = [], [], []
+    built, objects, stacks, strangers = [], [], [], []
     files = list(dict.fromkeys(_files(paths)))
     for file in files:
         text = read_text(file)
@@ -61,17 +61,18 @@ def check_files(paths: Sequence[str], images: Iterable[str] = ()) -> list[Findin
         else:
             documents = read_documents(file, text)
             found = [each for document in documents for each in objects_in(document)]
-            stacks = [each for each in documents if each["services"].mapping]
+            composed = [each for each in documents if each["services"].mapping]
             objects += found
-            for stack in stacks:
-                findings += compose_faults(stack, declared)
-            if not (found or stacks):
+            stacks += composed
+            if not (found or composed):
                 strangers.append(file)
     if len(strangers) == len(files):
         raise Unreadable(f"{', '.join(paths)}: found nothing that is {_KINDS}")
     named = [file for file in strangers if file in paths]
     findings += [Finding(Place(file, 1), f"this is not {_KINDS}") for file in named]
 
+    for stack in stacks:
+        findings += compose_faults(stack, stacks, declared)
     # A manifest does not say which Dockerfile built its image, so only a sole one is used.
     ours = [image for image in built if image.launch.verb is not None]
     for each in objects:
