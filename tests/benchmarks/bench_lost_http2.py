@@ -16,7 +16,8 @@ from pathlib import Path
 import trustme
 import uvloop
 
-from lastcall.drill.clients.client import Address, Fate
+from lastcall.drill.clients.client import Fate
+from lastcall.drill.clients.connection import Address
 from lastcall.drill.clients.http2 import Http2Client
 from lastcall.drill.clients.request import Request
 from tests.benchmarks.distance import far_away

@@ -10,7 +10,8 @@ import pytest
 import trustme
 import uvloop
 
-from lastcall.drill.clients.client import LOOPBACK, Address, Fate
+from lastcall.drill.clients.client import Fate
+from lastcall.drill.clients.connection import LOOPBACK, Address
 from lastcall.drill.clients.http1 import Http1Client as Client
 from lastcall.drill.clients.request import Request
 from lastcall.drill.options.platform import target_from

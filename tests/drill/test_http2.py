@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager, closing
 import ngh2
 import pytest
 
-from lastcall.drill.clients.client import LOOPBACK, Address, Fate
+from lastcall.drill.clients.client import Fate
+from lastcall.drill.clients.connection import LOOPBACK, Address
 from lastcall.drill.clients.http2 import Http2Client
 from lastcall.drill.clients.request import Request
 from tests.programs import need

@@ -7,7 +7,8 @@ import pytest
 from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
 
-from lastcall.drill.clients.client import LOOPBACK, Address, Fate
+from lastcall.drill.clients.client import Fate
+from lastcall.drill.clients.connection import LOOPBACK, Address
 from tests.drill.support import watched
 
 

@@ -12,7 +12,7 @@ from lastcall.core.phases import Phase
 from lastcall.core.report import Report
 from lastcall.drill.clients.client import Fate, Outcome
 from lastcall.drill.options.servers import servers_from
-from lastcall.drill.replicas.fleet import Platform, Rollout
+from lastcall.drill.replicas.fleet import Platform
 from lastcall.drill.replicas.replica import Replica, Server
 from lastcall.drill.results.needs import needs_of
 from lastcall.drill.results.result import Result, timeline
@@ -35,7 +35,8 @@ async def judged(server, folder, ready=lambda: True):
     tally.ended = now = time.monotonic()
     for _ in range(20):
         tally.add(tally.load.routes[0], now, now, now, Outcome(Fate.ANSWERED, 200))
-    return Result(server, tally, Rollout(Platform(), [replica], 1, under_load=True))
+    tally.restarts, tally.under_load = 1, True
+    return Result(server, tally, Platform(), [replica])
 
 
 async def test_lastcall_by_command_is_unclean_if_it_leaves_no_report(tmp_path):

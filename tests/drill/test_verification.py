@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 
-from lastcall.drill.clients.client import LOOPBACK, Address, Fate, Outcome
+from lastcall.drill.clients.client import Fate, Outcome
+from lastcall.drill.clients.connection import LOOPBACK, Address
 from lastcall.drill.clients.request import Request
 from lastcall.drill.errors import DrillError
 from lastcall.drill.traffic.templates import Template, Unfilled
@@ -154,8 +155,8 @@ async def test_a_command_that_fails_fails_the_drill_and_keeps_secrets():
     assert result.problems[0].endswith('It said: "3 are missing for ***"')
 
 
-def fill(template, body=b"", location=None):
-    outcome = Outcome(Fate.ANSWERED, 201, body=body, location=location)
+def fill(template, body=b"", location=""):
+    outcome = Outcome(Fate.ANSWERED, 201, body=body, headers={b"location": location.encode()})
     return Template(template).fill(Request("POST", "/v1/orders/"), "u-1", outcome)
 
 

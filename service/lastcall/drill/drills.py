@@ -5,9 +5,9 @@ import math
 import time
 from contextlib import suppress
 
-from lastcall.drill.clients.client import Address
+from lastcall.drill.clients.connection import Address
 from lastcall.drill.errors import DrillError
-from lastcall.drill.replicas.fleet import Fleet, Platform, Rollout, deployed
+from lastcall.drill.replicas.fleet import Fleet, Platform, deployed
 from lastcall.drill.replicas.replica import Server
 from lastcall.drill.results.result import Result
 from lastcall.drill.results.verdict import FEWEST_SUCCESSES
@@ -24,13 +24,13 @@ async def roll_out(server: Server, platform: Platform, load: Load) -> Result:
     """Raises DrillError if the first replicas or the balancer do not start, or a set-up fails."""
     with Progress(server.name) as progress:
         async with deployed(server, platform) as fleet:
-            router, rollout = fleet.balancer.route, Rollout(platform, fleet.history)
+            router = fleet.balancer.route
             await set_up(load, router)
             progress.tally = tally = Tally(load, fleet.stopping)
             progress.replicas = fleet.history
             async with Traffic(tally, router).flowing():
                 try:
-                    await _restart_all(fleet, rollout, tally, progress)
+                    await _restart_all(fleet, platform, tally, progress)
                 except DrillError as error:
                     show_log(error, load)
                     tally.problems.append(f"{error}.")
@@ -38,11 +38,10 @@ async def roll_out(server: Server, platform: Platform, load: Load) -> Result:
             env = {name: url for name, url in fleet.env.items() if name == "DATABASE_URL"}
             env["DRILL_URL"] = router().url
             show_lines(await verify_by_command(tally, env, progress.step))
-            return Result(server, tally, rollout)
+            return Result(server, tally, platform, fleet.history)
 
 
-async def _restart_all(fleet: Fleet, rollout: Rollout, tally: Tally, progress: Progress) -> None:
-    platform = rollout.platform
+async def _restart_all(fleet: Fleet, platform: Platform, tally: Tally, progress: Progress) -> None:
     progress.step("steady load", 0)
     await asyncio.sleep(platform.pause)
     for done in range(platform.restarts):
@@ -54,11 +53,9 @@ async def _restart_all(fleet: Fleet, rollout: Rollout, tally: Tally, progress: P
         replica = fleet.serving[done % platform.replicas if platform.sighup else 0]
         await (fleet.reload(replica) if platform.sighup else fleet.replace_oldest())
         proxied = platform.balancer != "kubernetes"  # Then nothing says which replica answered.
-        served = tally.last_served.get(
-            (fleet.balancer.route() if proxied else replica.address).port
-        )
-        rollout.under_load |= (served or 0) >= (replica.signalled or began) - _RECENT
-        rollout.restarts += 1
+        port = (fleet.balancer.route() if proxied else replica.address).port
+        tally.under_load |= tally.last_served.get(port, 0) >= (replica.signalled or began) - _RECENT
+        tally.restarts += 1
         await asyncio.sleep(platform.pause)
     fleet.check()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from lastcall.asgi.probes import ProbePaths
@@ -47,8 +47,8 @@ class Running:
         finally:
             ONLOOKERS.discard(task)
 
-    async def _close(self, *, failing: bool) -> None:
-        """`failing` means that the block raised, and its error is the one to show."""
+    async def _close(self, error: type[BaseException] | None, *_: object) -> None:
+        """If the block raised an `error`, that is the one to show."""
         seen, runtime = self._seen, self._runtime
         report = await self.stop()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
@@ -56,7 +56,7 @@ class Running:
         idle = set(own).difference(*(ledger.abandoned for ledger in runtime.ledgers.values()))
         if idle := {task for task in idle if task.cancel()}:
             await asyncio.wait(idle, timeout=UNWIND)
-        if not (seen or failing or report.clean):
+        if not (seen or error or report.clean):
             raise AssertionError(str(report))
 
 
@@ -72,14 +72,10 @@ async def running(**settings: object) -> AsyncIterator[Running]:
     runtime.part(ProbePaths).follow(own)
     runtime.ready()
     handle = Running(runtime, guest.drain(Census(runtime, own)))
-    token = ORIGIN.set(runtime.untracked)
-    failing = True
-    try:
+    async with AsyncExitStack() as stack:
+        stack.push_async_exit(handle._close)
+        stack.callback(ORIGIN.reset, ORIGIN.set(runtime.untracked))
         yield handle
-        failing = False
-    finally:
-        ORIGIN.reset(token)
-        await handle._close(failing=failing)
 
 
 @asynccontextmanager
@@ -103,14 +99,11 @@ async def serving(app: Callable[..., Any] | str, **settings: Any) -> AsyncIterat
     runtime.listeners.append(on_event)
     handle = Running(runtime, server.run())
     handle._main.add_done_callback(lambda _: started.set())
-    failing = True
-    try:
+    async with AsyncExitStack() as stack:
+        stack.push_async_exit(handle._close)
         await started.wait()
         if (error := runtime.startup_error) is not None:
             await handle.wait()
             raise RuntimeError(f"Start-up failed: {error}") from error
         handle.url = server.url
         yield handle
-        failing = False
-    finally:
-        await handle._close(failing=failing)

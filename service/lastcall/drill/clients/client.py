@@ -5,13 +5,12 @@ import os
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
 
+from lastcall.drill.clients.connection import Broken, Connection, Router
 from lastcall.drill.clients.request import Request
 
-LOOPBACK = "127.0.0.1"
 _KEPT = 1 << 20  # of each end of a body. The middle is read and dropped: a stream may never end.
 
 
@@ -41,73 +40,41 @@ def in_words(fates: Mapping[Fate, int], among: Iterable[Fate] = Fate) -> str:
     return ", ".join(counts) or "none ended"
 
 
-@dataclass(frozen=True)
-class Address:
-    host: str
-    port: int
-    tls: ssl.SSLContext | None = None
-    tls_http2: ssl.SSLContext | None = None  # the same, but it asks for HTTP/2
-
-    def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
-
-    @property
-    def url(self) -> str:
-        return f"{'https' if self.tls else 'http'}://{self}"
-
-
-Router = Callable[[], Address]  # says where the next connection goes
-
-
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
-    fate: Fate
+    """A client fills it in as the answer arrives."""
+
+    fate: Fate = Fate.ANSWERED
     status: int | None = None
     detail: str = ""
     reused: bool = False  # it was sent on a connection that had carried an answer
-    body: bytes = b""
-    port: int = 0  # that answered
-    location: str | None = None
-    streamed: bool = False  # the answer stated no length, so an early end looks like a whole one
+    port: int = 0  # once it is connected
+    headers: dict[bytes, bytes] = field(default_factory=dict)
+    body: bytearray = field(default_factory=bytearray)
+    heard: Callable[[], None] | None = None  # takes the place of the body, for an endless stream
 
-
-class Answer:
-    """What has arrived of one answer. Whatever comes after its end is ignored."""
-
-    def __init__(self, limit: asyncio.Timeout, heard: Callable[[], None] | None) -> None:
-        self.ended = asyncio.Future[Outcome]()
-        self.port = self.status = 0  # until it is connected, and until the head has come
-        self.reused = False
-        self.headers: dict[bytes, bytes] = {}
-        self._body = bytearray()
-        self._limit = limit
-        self._heard = heard
+    def begin(self, status: int) -> None:
+        self.status = status
+        if status >= 500:
+            self.fate, self.detail = Fate.SERVER_ERROR, f"status {status}"
+        self.take(b"")
 
     def take(self, piece: bytes) -> None:
-        if self._heard and self.status == 200 and not self.ended.done():
-            self._limit.reschedule(None)
-            self._heard()
+        if self.heard and self.status == 200:
+            self.heard()
         else:
-            self._body += piece
-            if len(self._body) > 3 * _KEPT:
-                del self._body[_KEPT:-_KEPT]
+            self.body += piece
+            if len(self.body) > 3 * _KEPT:
+                del self.body[_KEPT:-_KEPT]
 
-    def finish(self) -> None:
-        location = self.headers.get(b"location", b"").decode(errors="surrogateescape").strip()
-        streamed = bool(self._body) and b"content-length" not in self.headers
-        fate, detail = by_status(self.status)
-        self._end(fate, detail, body=bytes(self._body), location=location, streamed=streamed)
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
 
-    def break_off(self, how: str = "closed") -> None:
-        self._end(Fate.RESET, f"{how} {'in mid-answer' if self.status else 'before an answer'}")
-
-    def _end(self, fate: Fate, detail: str, **rest: Any) -> None:
-        if not self.ended.done():
-            outcome = Outcome(
-                fate, self.status or None, detail, self.reused, port=self.port, **rest
-            )
-            self.ended.set_result(outcome)
+    @property
+    def streamed(self) -> bool:
+        """The answer stated no length, so an early end looks like a whole one."""
+        return bool(self.body) and b"content-length" not in self.headers
 
 
 class Client(ABC):
@@ -117,37 +84,54 @@ class Client(ABC):
         self._router = router
         self._keep_alive = keep_alive
         self._timeout = timeout
+        self._connection: Connection | None = None
 
     async def send(
         self, request: Request, unique: str = "", heard: Callable[[], None] | None = None
     ) -> Outcome:
         """With `heard`, a 200 is an endless stream: the timeout covers only its head, and `heard`
         is called for the head and for each piece of the body."""
-        answer = Answer(limit := asyncio.timeout(self._timeout), heard)
+
+        def hear() -> None:
+            assert heard
+            limit.reschedule(None)
+            heard()
+
+        outcome = Outcome(heard=heard and hear)
         try:
-            async with limit:
-                return await self._exchange(request, unique, answer)
+            async with asyncio.timeout(self._timeout) as limit:
+                await self._exchange(request, unique, outcome)
         except OSError as error:
-            return replace(failure(error, connected=bool(answer.port)), reused=answer.reused)
+            fate, detail = _failure(error, outcome)
+            status = outcome.status if isinstance(error, Broken) else None
+            return Outcome(fate, status, detail, outcome.reused)
+        return outcome
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.transport.abort()
+            self._connection = None
+
+    async def _connect(self, outcome: Outcome) -> Connection:
+        if not (self._connection and outcome.reused):
+            self.close()
+            address = self._router()
+            self._connection = await Connection.open(address, address.tls)
+        outcome.port = self._connection.address.port
+        return self._connection
 
     @abstractmethod
-    async def _exchange(self, request: Request, unique: str, answer: Answer) -> Outcome: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
+    async def _exchange(self, request: Request, unique: str, outcome: Outcome) -> None:
+        """Raises OSError unless the answer is whole."""
 
 
-def by_status(status: int) -> tuple[Fate, str]:
-    return (Fate.SERVER_ERROR, f"status {status}") if status >= 500 else (Fate.ANSWERED, "")
-
-
-def failure(error: OSError, *, connected: bool) -> Outcome:
+def _failure(error: OSError, so_far: Outcome) -> tuple[Fate, str]:
+    if isinstance(error, Broken):
+        return Fate.RESET, f"{error} {'in mid-answer' if so_far.status else 'before an answer'}"
     if isinstance(error, TimeoutError):
-        detail = "no whole answer in time" if connected else "no connection in time"
-        return Outcome(Fate.TIMED_OUT, detail=detail)
-    fate = Fate.RESET if connected or isinstance(error, ConnectionResetError) else Fate.REFUSED
+        return Fate.TIMED_OUT, "no whole answer in time" if so_far.port else "no connection in time"
+    fate = Fate.RESET if isinstance(error, ConnectionResetError) else Fate.REFUSED
     if isinstance(error, ssl.SSLError):
-        reason = getattr(error, "verify_message", None) or error.reason
-        return Outcome(fate, detail=f"TLS failed: {reason}")
-    text = os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else error.strerror
-    return Outcome(fate, detail=(text or "no connection").lower())
+        return fate, f"TLS failed: {getattr(error, 'verify_message', None) or error.reason}"
+    text = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+    return fate, (text or "no connection").lower()

@@ -2,11 +2,11 @@
 
 import asyncio
 from contextlib import suppress
-from typing import cast
 
 import ngh2
 
-from lastcall.drill.clients.client import Address, Answer, Client, Fate, Outcome, Router
+from lastcall.drill.clients.client import Client, Fate, Outcome
+from lastcall.drill.clients.connection import Address, Broken, Connection, Router
 from lastcall.drill.clients.request import Request
 
 _WINDOW = 1 << 24
@@ -24,86 +24,97 @@ class Http2Client(Client):
         self._connections: list[_Connection] = []  # the last is the one for new requests
         self._connecting = asyncio.Lock()
 
-    async def _exchange(self, request: Request, unique: str, answer: Answer) -> Outcome:
+    async def _exchange(self, request: Request, unique: str, outcome: Outcome) -> None:
         while True:
             with suppress(ngh2.ConnectionClosingError):
-                return await (await self._connection()).exchange(request, unique, answer)
-            answer.port, answer.ended = 0, asyncio.Future()
+                return await (await self._newest()).exchange(request, unique, outcome)
+            outcome.port = 0
 
     def close(self) -> None:
         while self._connections:
             self._connections.pop().transport.abort()
 
-    async def _connection(self) -> "_Connection":
+    async def _newest(self) -> "_Connection":
         async with self._connecting:
             last = self._connections[-1] if self._connections else None
             if not last or last.told_to_go or last.transport.is_closing():
                 address = self._router()
-                _, last = await asyncio.get_running_loop().create_connection(
-                    lambda: _Connection(address), address.host, address.port, ssl=address.tls_http2
-                )
+                last = await _Connection.open(address, address.tls_http2)
                 open_ = [each for each in self._connections if not each.transport.is_closing()]
                 self._connections = [*open_, last]
             return last
 
 
-class _Connection(asyncio.Protocol):
+class _Connection(Connection):
     def __init__(self, address: Address) -> None:
+        super().__init__(address)
         self.told_to_go = False
         self._has_answered = False
-        self._address = address
-        self._answers: dict[int, Answer] = {}
+        self._streams: dict[int, asyncio.Queue[ngh2.Event | None]] = {}  # None ends them all
         self._ending = "closed, with no HTTP/2,"
         self._session = ngh2.Connection(ngh2.Role.CLIENT)
         self._session.initiate_connection({ngh2.Setting.INITIAL_WINDOW_SIZE: _WINDOW})
         self._session.set_local_window_size(_WINDOW)
 
-    async def exchange(self, request: Request, unique: str, answer: Answer) -> Outcome:
+    async def exchange(self, request: Request, unique: str, outcome: Outcome) -> None:
         """Raises ConnectionClosingError if a GOAWAY came before the request was sent."""
-        answer.port = self._address.port
-        answer.reused = self._has_answered
+        outcome.port, outcome.reused = self.address.port, self._has_answered
         if self.told_to_go:
             raise ngh2.ConnectionClosingError
         if self.transport.is_closing():
-            answer.break_off(self._ending)
-            return await answer.ended
-        headers, body = request.content(str(self._address), unique)
-        named = [(name.lower(), value.strip()) for name, value in headers]
+            raise Broken(self._ending)
+        headers, body = request.content(str(self.address), unique)
         fields = [
-            (":method", request.method),
-            (":scheme", "https" if self._address.tls else "http"),
-            (":authority", dict(named)["host"]),
-            (":path", request.target(unique)),
-            *(each for each in named if each[0] != "host"),
+            (b":method", request.method.encode()),
+            (b":scheme", b"https" if self.address.tls else b"http"),
+            (b":path", request.target(unique).encode()),
+            (b":authority", {name.lower(): value for name, value in headers}[b"host"]),
+            *((name.lower(), value) for name, value in headers if name.lower() != b"host"),
         ]
-        encoded = [(name.encode(), text.encode(errors="surrogateescape")) for name, text in fields]
-        id = self._session.send_request(encoded, end_stream=not body)
+        id = self._session.send_request(fields, end_stream=not body)
         if body:
             self._session.send_data(id, body, end_stream=True)
-        self._answers[id] = answer
+        self._streams[id] = events = asyncio.Queue[ngh2.Event | None]()
         self.data_received(b"")
         try:
-            return await answer.ended
-        finally:
-            del self._answers[id]
+            while not self._ends(outcome, await events.get()):
+                pass
+            self._has_answered = True
+        except asyncio.CancelledError:
             with suppress(ngh2.NGH2Error):
-                if answer.ended.cancelled():
-                    self._session.reset_stream(id)
-                    self.data_received(b"")
+                self._session.reset_stream(id)
+                self.data_received(b"")
+            raise
+        finally:
+            del self._streams[id]
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+    def _ends(self, outcome: Outcome, event: ngh2.Event | None) -> bool:
+        is_last = isinstance(event, ngh2.TrailersReceived)
+        match event:
+            case ngh2.ResponseReceived(_, headers, is_last):
+                outcome.headers = dict(headers)
+                outcome.begin(int(outcome.headers[b":status"]))
+            case ngh2.DataReceived(_, data, is_last):
+                outcome.take(data)
+            case ngh2.StreamClosed(_, _, ngh2.ConnectionClosingError() as unsent):
+                raise unsent
+            case ngh2.StreamClosed(_, ngh2.ErrorCode.REFUSED_STREAM):
+                outcome.fate, outcome.detail = Fate.REFUSED, "its stream was refused"
+                return True
+            case ngh2.StreamClosed() | None:
+                raise Broken("its stream was reset" if event else self._ending)
+        return is_last
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for answer in self._answers.values():
-            answer.break_off(self._ending)
+        for events in self._streams.values():
+            events.put_nowait(None)
 
     def data_received(self, data: bytes) -> None:
         try:
             if data:
                 self._session.receive_data(data)
-            if (output := self._session.data_to_send()) and not self.transport.is_closing():
-                self.transport.write(output)
+            if not self.transport.is_closing():
+                self.write(self._session.data_to_send())
         except ngh2.NGH2Error:
             self.transport.abort()
         for event in self._session.events():
@@ -114,27 +125,5 @@ class _Connection(asyncio.Protocol):
                     self.told_to_go = True
                 case ngh2.ConnectionClosed():
                     self.transport.close()
-            answer = self._answers.get(getattr(event, "stream_id", 0))
-            if answer and not answer.ended.done():
-                self._advance(answer, event)
-
-    def _advance(self, answer: Answer, event: ngh2.Event) -> None:
-        is_last = False
-        match event:
-            case ngh2.ResponseReceived(_, headers, is_last):
-                answer.headers = dict(headers)
-                answer.status = int(answer.headers[b":status"])
-                answer.take(b"")
-            case ngh2.DataReceived(_, data, is_last):
-                answer.take(data)
-            case ngh2.TrailersReceived():
-                is_last = True
-            case ngh2.StreamClosed(_, _, ngh2.ConnectionClosingError() as unsent):
-                answer.ended.set_exception(unsent)
-            case ngh2.StreamClosed(_, ngh2.ErrorCode.REFUSED_STREAM):
-                answer.ended.set_result(Outcome(Fate.REFUSED, detail="its stream was refused"))
-            case ngh2.StreamClosed():
-                answer.break_off("its stream was reset")
-        if is_last:
-            self._has_answered = True
-            answer.finish()
+            if events := self._streams.get(getattr(event, "stream_id", 0)):
+                events.put_nowait(event)

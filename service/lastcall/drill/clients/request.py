@@ -1,5 +1,6 @@
 """A request that a drill repeats, and the secrets that it may hold."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,10 +56,7 @@ class Request:
         path = self.path.replace(UNIQUE, unique)
         return quote(path, safe="/?%:@!$&'()*+,;=[]", errors="surrogateescape")
 
-    def named_headers(self, unique: str) -> dict[str, str]:
-        return {name.title(): value.replace(UNIQUE, unique) for name, value in self.headers}
-
-    def content(self, host: str, unique: str) -> tuple[list[tuple[str, str]], bytes]:
+    def content(self, host: str, unique: str) -> tuple[list[tuple[bytes, bytes]], bytes]:
         """Its headers and its body."""
         defaults = {"host": host, "user-agent": "lastcall-drill"}
         body = (self.body or b"").replace(UNIQUE.encode(), unique.encode())
@@ -69,15 +67,15 @@ class Request:
         for name, _ in self.headers:
             defaults.pop(name.lower(), None)
         own = [(name, value.replace(UNIQUE, unique)) for name, value in self.headers]
-        return [*defaults.items(), *own], body
+        headers = [(name.encode(), os.fsencode(text)) for name, text in (*defaults.items(), *own)]
+        return headers, body
 
-    def encode(self, host: str, unique: str, *, keep_alive: bool) -> bytes:
+    def encode(self, host: str, unique: str, keep_alive: bool) -> bytes:
         headers, body = self.content(host, unique)
         if not keep_alive:
-            headers.append(("connection", "close"))
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers)
-        head = f"{self.method} {self.target(unique)} HTTP/1.1\r\n{lines}\r\n"
-        return head.encode(errors="surrogateescape") + body
+            headers.append((b"connection", b"close"))
+        start = f"{self.method} {self.target(unique)} HTTP/1.1".encode()
+        return b"\r\n".join([start, *map(b": ".join, headers), b"", body])
 
 
 def conceal(text: str, requests: Iterable[Request]) -> str:

@@ -8,7 +8,6 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from lastcall.core.errors import SettingsError
 from lastcall.drill.clients.request import UNIQUE, Request
@@ -27,20 +26,27 @@ def load_from(options: Options, default_path: str = "/") -> Load:
         for name, colon, value in (each.partition(":") for each in options["header"])
     )
     routes = [*_http(options, headers, default_path), *_lasting(options, headers)]
+    seen = Counter[str]()
     for route in routes:
         _refuse_misspelling(route.request)
-    routes = _with(routes, "pattern", "--expect-body", options["expect_body"], _expected)
-    routes = _with(routes, "template", "--verify-path", options["verify_path"], _verified)
-    routes = _with(routes, "proof", "--verify-body", options["verify_body"], _proved)
-    command = _command(options["verify"])
-    if command:
-        listed = _acknowledging("--verify", routes, needs_unique=True)
-        routes = [replace(each, listed=each in listed) for each in routes]
+        seen[route.name] += 1
+        if seen[route.name] > 1:  # They differ only in a query or a body, which no result shows.
+            route.name += f" ({seen[route.name]})"
+    for route, text in _checks("--expect-body", options["expect_body"], routes, _readable):
+        route.pattern = _pattern("--expect-body", text)
+    for route, text in _checks("--verify-path", options["verify_path"], routes, _acknowledging):
+        route.template = Template(text)
+    for route, text in _checks("--verify-body", options["verify_body"], routes, _verified):
+        route.proof = _pattern("--verify-body", text)
+    command, answered = _command(options["verify"]), [each for each in routes if each.is_answered]
+    for route in _acknowledging("--verify", UNIQUE, answered) if command else ():
+        route.listed = True
+    setup = [_parse("--setup", x, headers) or Request("GET", x, headers) for x in options["setup"]]
     return Load(
-        tuple(_named_apart(routes)),
+        tuple(routes),
         **{name: options[name] for name in _AS_GIVEN},
         expect=frozenset(options["expect"]),
-        setup=tuple(_setup(each, headers) for each in options["setup"]),
+        setup=tuple(setup),
         verify_command=command,
     )
 
@@ -60,10 +66,6 @@ def _parse(option: str, text: str, headers: Headers) -> Request | None:
     if request.reads or not body.strip():
         return replace(request, path=request.path.rstrip())
     return replace(request, path=path, body=_body(option, body.lstrip()))
-
-
-def _setup(text: str, headers: Headers) -> Request:
-    return _parse("--setup", text, headers) or Request("GET", text, headers)
 
 
 def _http(options: Options, headers: Headers, default_path: str) -> list[Route]:
@@ -118,15 +120,6 @@ def _refuse_misspelling(request: Request) -> None:
                 raise SettingsError(f"{request} holds {word}: write it as {UNIQUE}")
 
 
-def _named_apart(routes: Iterable[Route]) -> Iterable[Route]:
-    """Two routes may differ only in a query or a body, which no result shows."""
-    seen = Counter[str]()
-    for route in routes:
-        seen[route.name] += 1
-        count = seen[route.name]
-        yield replace(route, name=f"{route.name} ({count})") if count > 1 else route
-
-
 def _scoped(value: str, routes: Sequence[Route]) -> tuple[list[Route], str]:
     """A value may start with the route that it is for. Returns those, and the rest."""
     named, rest = [], value
@@ -140,15 +133,14 @@ def _scoped(value: str, routes: Sequence[Route]) -> tuple[list[Route], str]:
     return named, rest
 
 
-def _with(
-    routes: list[Route],
-    field: str,
+def _checks(
     option: str,
     values: Sequence[str],
-    read: Callable[[str, list[Route]], tuple[Any, list[Route]]],
-) -> list[Route]:
-    """Gives each check to its routes. `read` makes it, and picks among the routes it may be for."""
-    checks: dict[Route, Route] = {}
+    routes: list[Route],
+    pick: Callable[[str, str, list[Route]], list[Route]],
+) -> Iterable[tuple[Route, str]]:
+    """Each route with its check. `pick` chooses among the routes that one may be for."""
+    checks: dict[Route, str] = {}
     scoped = [_scoped(value, routes) for value in values]
     rest = [each for each in routes if not any(each in named for named, _ in scoped)]
     for named, text in scoped:
@@ -157,35 +149,33 @@ def _with(
                 f"{option} starts like a route, but like none of this drill's. "
                 "In a pattern, write the / as [/]"
             )
-        check, chosen = read(text, named or rest)
-        if not chosen:
+        if not (chosen := pick(option, text, [x for x in named or rest if x.is_answered])):
             raise SettingsError(f"{option} is for no route whose answers it could check")
-        for route in chosen:
-            if route in checks:
-                raise SettingsError(
-                    f"{option} is given twice for {route.name}. Start each with its route"
-                )
-            checks[route] = replace(route, **{field: check})
-    return [checks.get(each, each) for each in routes]
+        if twice := next((each.name for each in chosen if each in checks), None):
+            raise SettingsError(f"{option} is given twice for {twice}. Start each with its route")
+        checks |= dict.fromkeys(chosen, text)
+    return checks.items()
 
 
-def _expected(text: str, routes: list[Route]) -> tuple[re.Pattern[str], list[Route]]:
-    able = [each for each in routes if _is_answered(each) and each.request.method != "HEAD"]
-    if any("Accept-Encoding" in each.request.named_headers("") for each in able):
-        raise SettingsError("--expect-body cannot read compressed answers: drop the header")
-    return _pattern("--expect-body", text), [x for x in able if x.kind is Kind.HTTP] or able
+def _readable(option: str, text: str, routes: list[Route]) -> list[Route]:
+    able = [each for each in routes if each.request.method != "HEAD"]
+    if any(name.lower() == "accept-encoding" for each in able for name, _ in each.request.headers):
+        raise SettingsError(f"{option} cannot read compressed answers: drop the header")
+    return [each for each in able if each.kind is Kind.HTTP] or able
 
 
-def _verified(text: str, routes: list[Route]) -> tuple[Template, list[Route]]:
-    if re.search(r"\s", text):
-        raise SettingsError("--verify-path holds a space. Give a path, or a route and then a path")
-    return Template(text), _acknowledging("--verify-path", routes, needs_unique=UNIQUE in text)
+def _acknowledging(option: str, text: str, routes: list[Route]) -> list[Route]:
+    """The routes whose answers promise something: the writes, or else the messages, or else all."""
+    if UNIQUE in text and not (routes := [x for x in routes if x.request.carries_unique]):
+        raise SettingsError(f"{option} needs {UNIQUE}, so put that in a request's path or body")
+    writes = [each for each in routes if not each.request.reads]
+    return writes or [each for each in routes if each.kind is Kind.WEBSOCKET] or routes
 
 
-def _proved(text: str, routes: list[Route]) -> tuple[re.Pattern[str], list[Route]]:
+def _verified(option: str, text: str, routes: list[Route]) -> list[Route]:
     if not (verified := [each for each in routes if each.template]):
-        raise SettingsError("--verify-body needs a --verify-path for the same route")
-    return _pattern("--verify-body", text), verified
+        raise SettingsError(f"{option} needs a --verify-path for the same route")
+    return verified
 
 
 def _pattern(option: str, text: str) -> re.Pattern[str]:
@@ -196,19 +186,6 @@ def _pattern(option: str, text: str) -> re.Pattern[str]:
     if pattern.search("") and pattern.search("\0 any text"):
         raise SettingsError(f"{option} matches any answer, so it would check nothing")
     return pattern
-
-
-def _is_answered(route: Route) -> bool:
-    return route.kind is Kind.HTTP or route.request.body is not None
-
-
-def _acknowledging(option: str, routes: Sequence[Route], *, needs_unique: bool) -> list[Route]:
-    """The routes whose answers promise something: the writes, or else the messages, or else all."""
-    able = [each for each in routes if _is_answered(each)]
-    if needs_unique and not (able := [each for each in able if each.request.carries_unique]):
-        raise SettingsError(f"{option} needs {UNIQUE}, so put that in a request's path or body")
-    writes = [each for each in able if not each.request.reads]
-    return writes or [each for each in able if each.kind is Kind.WEBSOCKET] or able
 
 
 def _command(text: str | None) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from lastcall.core.budget import DEFAULT_GRACE, plan
 from lastcall.core.errors import SettingsError
 from lastcall.core.settings import flag
-from lastcall.drill.clients.client import Address
+from lastcall.drill.clients.connection import Address
 from lastcall.drill.replicas import proxy_configs
 from lastcall.drill.replicas.fleet import Platform
 

@@ -7,12 +7,12 @@ import re
 import shutil
 import signal
 import socket
-import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from lastcall.drill.clients.client import LOOPBACK, Address
+from lastcall.drill.clients.connection import LOOPBACK, Address
 from lastcall.drill.errors import DrillError
 from lastcall.drill.replicas import proxy_configs
 from lastcall.drill.replicas.child import Child, reserved_port
@@ -23,7 +23,7 @@ _PATIENCE = 60
 class Balancer:
     """Routes as a Kubernetes Service does: a new connection goes to any routed replica, and stays.
 
-    A balancer knows replicas by their ports, and must be closed.
+    A balancer knows replicas by their ports.
     """
 
     def __init__(self, lag: float) -> None:
@@ -47,34 +47,25 @@ class Balancer:
         await asyncio.sleep(self._lag)
         self._routed.remove(port)
 
-    def close(self) -> None:
-        pass
-
-
-def find_program(name: str) -> str:
-    if path := shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"):
-        return path
-    raise DrillError(f"{name} is not installed, or not on the PATH")
-
 
 class _Proxy(Balancer):
-    def __init__(self, lag: float, config: str) -> None:
+    """Its process and its files are left to `cleanup`."""
+
+    def __init__(self, lag: float, config: str, cleanup: AsyncExitStack) -> None:
         super().__init__(lag)
         self._template = config
-        self._cleanup = ExitStack()
-        self._port = self._cleanup.enter_context(reserved_port())
-        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lastcall-proxy-"))
-        self._folder = Path(folder)
+        self._cleanup = cleanup
+        self._port = cleanup.enter_context(reserved_port())
+        self._folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="lastcall-proxy-")))
         self._config = self._folder / "config"
 
     def route(self) -> Address:
         return Address(LOOPBACK, self._port)
 
-    def close(self) -> None:
-        self._cleanup.close()
-
     async def _run(self, name: str, *arguments: str) -> None:
-        self._child = Child(name, [find_program(name), *arguments], self._folder / "log")
+        if not (path := shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")):
+            raise DrillError(f"{name} is not installed, or not on the PATH")
+        self._child = Child(name, [path, *arguments], self._folder / "log")
         self._cleanup.callback(self._child.close)
         await self._child.expect(self._listens, _PATIENCE, "start")
 
@@ -149,12 +140,4 @@ class Haproxy(_Proxy):
         return self._up[port]
 
 
-def make_balancer(
-    name: str, lag: float, config: str | None = None, *, http2: bool = False
-) -> Balancer:
-    if name == "kubernetes":
-        return Balancer(lag)
-    proxy = {"nginx": Nginx, "haproxy": Haproxy}[name]
-    if config is None:
-        config = proxy_configs.haproxy_http2() if http2 else proxy_configs.shipped(name)
-    return proxy(lag, config)
+PROXIES = {"nginx": Nginx, "haproxy": Haproxy}

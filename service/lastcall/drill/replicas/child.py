@@ -5,14 +5,14 @@ import os
 import secrets
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
-from lastcall.drill.clients.client import LOOPBACK
+from lastcall.drill.clients.connection import LOOPBACK
 from lastcall.drill.errors import DrillError
 
 _POLL = 0.01
@@ -58,27 +58,21 @@ class Child:
         self._log = log
         self._read = 0
         mark = secrets.token_hex(16)
-        with ExitStack() as cleanup, log.open("ab") as output:
-            self._keeper = subprocess.Popen(
-                ["/bin/sh", "-c", _KEEPER, mark],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,
-            )
-            cleanup.enter_context(self._keeper)
+        keeper = ["/bin/sh", "-c", _KEEPER, mark]
+        self._keeper = Popen(keeper, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+        with log.open("ab") as output:
             try:
-                self._process = subprocess.Popen(
+                self._process = Popen(
                     command,
                     env={**(env or os.environ), "LASTCALL_DRILL_MARK": mark},
-                    stdin=subprocess.DEVNULL,
+                    stdin=DEVNULL,
                     stdout=output,
                     stderr=output,
                     process_group=self._keeper.pid,
                 )
             except OSError as error:
+                self._keeper.communicate()
                 raise DrillError(f"{name} could not run {command[0]}: {error.strerror}") from None
-            cleanup.pop_all()
         self.pid = self._process.pid
 
     @property
@@ -124,6 +118,6 @@ class Child:
     def close(self) -> None:
         """Stop it as Ctrl-C would, then kill what is left. It blocks, so nothing can cancel it."""
         self.signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(TimeoutExpired):
             self._process.wait(_LAST_WORDS)
         self.kill()

@@ -5,13 +5,14 @@ import math
 import tempfile
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from lastcall.drill.errors import DrillError
-from lastcall.drill.replicas.balancers import make_balancer
+from lastcall.drill.replicas import proxy_configs
+from lastcall.drill.replicas.balancers import PROXIES, Balancer
 from lastcall.drill.replicas.child import reserved_port
 from lastcall.drill.replicas.replica import Replica, Server
 from lastcall.drill.replicas.sighup import Reloader
@@ -46,16 +47,6 @@ class Platform:
         return name if name == "haproxy" else f"{name}, {self.lag:g}s lag"
 
 
-@dataclass
-class Rollout:
-    """How far one has come."""
-
-    platform: Platform
-    replicas: list[Replica]
-    restarts: int = 0
-    under_load: bool = False  # whether a replica had traffic as it stopped
-
-
 class Fleet:
     """Made by `deployed`. Take one step at a time: there is one spare port."""
 
@@ -64,16 +55,14 @@ class Fleet:
     ) -> None:
         self.serving: list[Replica] = []  # the oldest first
         self.history: list[Replica] = []
-        self.balancer = make_balancer(
-            platform.balancer, platform.lag, platform.balancer_config, http2=platform.http2
-        )
-        cleanup.callback(self.balancer.close)
+        self.balancer = Balancer(platform.lag)
         self.env = {"LASTCALL_GRACE": f"{platform.grace:f}"}
         self.env["LASTCALL_NOTICE"] = "auto" if platform.auto_notice else f"{platform.notice:f}"
-        if platform.balancer != "kubernetes" and not (
-            platform.balancer_config or server.is_lastcall
-        ):
-            self.env["UVICORN_TIMEOUT_KEEP_ALIVE"] = "75"  # above the shipped configs' 60 s
+        if proxy := PROXIES.get(platform.balancer):
+            shipped = proxy_configs.shipped(platform.balancer, http2=platform.http2)
+            self.balancer = proxy(platform.lag, platform.balancer_config or shipped, cleanup)
+            if not (platform.balancer_config or server.is_lastcall):
+                self.env["UVICORN_TIMEOUT_KEEP_ALIVE"] = "75"  # above the shipped configs' 60 s
         if platform.sighup:
             self._reloader = Reloader()
             cleanup.callback(self._reloader.close)
@@ -105,16 +94,15 @@ class Fleet:
             replica.unrouted = time.monotonic()
 
         self.serving.remove(replica)
+        self._last_stop = (replica.name, math.inf)
         unrouting = asyncio.create_task(unroute())
-        try:
-            with self._stop_of(replica):
-                if kill:
-                    replica.kill()
-                else:
-                    await replica.stop(self._platform.grace)
-                await unrouting
-        finally:
-            unrouting.cancel()
+        self._cleanup.callback(unrouting.cancel)
+        if kill:
+            replica.kill()
+        else:
+            await replica.stop(self._platform.grace)
+        await unrouting
+        self._last_stop = (replica.name, time.monotonic())
         self._vacant.append(replica.address.port)
 
     async def replace_oldest(self) -> None:
@@ -125,21 +113,16 @@ class Fleet:
 
     async def reload(self, replica: Replica) -> None:
         patience = self._platform.start_timeout + self._platform.grace
-        with self._stop_of(replica):
-            await self._reloader.reload(replica, patience)
+        self._last_stop = (replica.name, math.inf)
+        replica.enter("reloading")
+        await self._reloader.reload(replica.child, replica.address.port, patience)
+        replica.enter("running")
+        self._last_stop = (replica.name, time.monotonic())
 
     def stopping(self, since: float) -> str | None:
         """The replica that has been stopping or reloading at some time between `since` and now."""
         name, ended = self._last_stop
         return name if since <= ended + _SLACK else None
-
-    @contextmanager
-    def _stop_of(self, replica: Replica) -> Iterator[None]:
-        self._last_stop = (replica.name, math.inf)
-        try:
-            yield
-        finally:
-            self._last_stop = (replica.name, time.monotonic())
 
     def check(self) -> None:
         for replica in self.serving:

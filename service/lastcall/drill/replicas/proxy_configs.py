@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files
 
 from lastcall.core.errors import SettingsError
-from lastcall.drill.clients.client import LOOPBACK
+from lastcall.drill.clients.connection import LOOPBACK
 
 _FILES = {"nginx": "nginx.conf", "haproxy": "haproxy.cfg"}
 _SPOOLS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
-def shipped(name: str) -> str:
-    """The same text as in deploy/, which a wheel does not carry."""
-    return (files(__package__) / "configs" / _FILES[name]).read_text()
+def shipped(name: str, *, http2: bool = False) -> str:
+    """The text in deploy/, which a wheel does not carry. HTTP/2 is for all but WebSockets."""
+    config = (files(__package__) / "configs" / _FILES[name]).read_text()
+    return re.sub(r"(?m)^([ \t]*server .*)", r"\1 proto h2 ws h1", config) if http2 else config
 
 
 def nginx(config: str, front: int, ports: Sequence[int]) -> str:
@@ -30,11 +31,6 @@ def haproxy(config: str, front: int, ports: Sequence[int]) -> str:
     config = re.sub(r"(?m)^resolvers .*\n(?:[ \t].*\n)*| (?:resolvers|init-addr) \S+", "", config)
     config = _replace_one(config, "bind", r"\s+\S+", f" {LOOPBACK}:{front}")
     return _replace_servers(config, r"\S+ +\S+", ports, lambda p: f"port-{p} {LOOPBACK}:{p}")
-
-
-def haproxy_http2() -> str:
-    """The shipped config, with HTTP/2 to the replicas for all but WebSockets."""
-    return re.sub(r"(?m)^([ \t]*server .*)", r"\1 proto h2 ws h1", shipped("haproxy"))
 
 
 def _replace_one(config: str, keyword: str, old: str, new: str) -> str:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lastcall.core.report import Report, Verdict
-from lastcall.drill.clients.client import LOOPBACK, Address, Fate
+from lastcall.drill.clients.client import Fate
+from lastcall.drill.clients.connection import LOOPBACK, Address
 from lastcall.drill.clients.http1 import Http1Client
 from lastcall.drill.clients.request import Request
 from lastcall.drill.replicas.child import Child
@@ -41,12 +42,10 @@ class Replica:
     ) -> None:
         self.name = name
         self.address = Address(LOOPBACK, port)
-        self.started = time.monotonic()
-        self.ready: float | None = None
+        self.changes = [("starting", time.monotonic())]  # each state, and when it began
         self.signalled: float | None = None
         self.unrouted: float | None = None
         self.exited: float | None = None
-        self.reloads: list[tuple[float, float]] = []
         self.killed = False
         self.report: Report | None = None
         self.is_lastcall = server.is_lastcall
@@ -73,13 +72,15 @@ class Replica:
                         f"({probe} on port {self.address.port}: {outcome.detail})"
                     )
                 await asyncio.sleep(0.02)
-        self.ready = time.monotonic()
+        self.enter("running")
+
+    def enter(self, state: str) -> None:
+        self.changes.append((state, time.monotonic()))
 
     async def stop(self, grace: float) -> None:
         """SIGTERM, and SIGKILL when the grace is over."""
         self.signalled = time.monotonic()
-        if self._pre_stop:
-            await asyncio.sleep(self._pre_stop)
+        await asyncio.sleep(self._pre_stop)
         self.child.signal(signal.SIGTERM)
         self.killed = not await self.child.exits_within(grace - self._pre_stop)
         self.kill()
@@ -103,7 +104,7 @@ class Replica:
     def state(self) -> str:
         if self.signalled:
             return "stopping" if self.unrouted else "stopping, still routed to"
-        return "serving" if self.ready else "starting"
+        return self.changes[-1][0]
 
     @property
     def verdict(self) -> Verdict | None:

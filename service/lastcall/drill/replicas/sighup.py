@@ -4,11 +4,12 @@ import os
 import secrets
 import signal
 import socket
-import time
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
-from lastcall.drill.replicas.replica import Replica
+from lastcall.drill.replicas.child import Child
+from lastcall.parent.processes import children_of
 
 _LISTENING = "0A"
 _GAVE_UP = "STATUS=Reload failed"
@@ -27,41 +28,32 @@ class Reloader:
     def close(self) -> None:
         self._socket.close()
 
-    async def reload(self, replica: Replica, seconds_each: float) -> None:
-        child = replica.child
-        old = _workers(child.pid, replica.address.port)
-        self._messages()
-        heard: list[str] = []
-        failed = False
+    async def reload(self, child: Child, port: int, seconds_each: float) -> None:
+        old, heard = _workers(child.pid, port), ""
 
         def ended() -> bool:
-            nonlocal failed
-            heard.extend(self._messages())
-            failed |= any(line.startswith(_GAVE_UP) for line in heard)
-            if failed:
-                return True
-            if "RELOADING=1" in heard:
-                return "READY=1" in heard[heard.index("RELOADING=1") :]
+            nonlocal heard
+            heard += self._messages()
+            _, began, since = heard.partition("RELOADING=1")
+            if began or _GAVE_UP in heard:
+                return "READY=1" in since or _GAVE_UP in heard
             return bool(old) and not any(Path(f"/proc/{pid}").exists() for pid in old)
 
-        began = time.monotonic()
+        self._messages()
         child.signal(signal.SIGHUP)
-        try:
-            await child.expect(ended, seconds_each * max(1, len(old)), "reload on SIGHUP")
-        finally:
-            replica.reloads.append((began, time.monotonic()))
-        if failed:
+        await child.expect(ended, seconds_each * max(1, len(old)), "reload on SIGHUP")
+        if _GAVE_UP in heard:
             raise child.failure("could not reload: its new workers did not start")
 
-    def _messages(self) -> list[str]:
-        lines = []
+    def _messages(self) -> str:
+        text = ""
         with suppress(BlockingIOError):
             while True:
-                lines += self._socket.recv(4096).decode(errors="replace").splitlines()
-        return lines
+                text += self._socket.recv(4096).decode(errors="replace")
+        return text
 
 
-def _workers(parent: int, port: int) -> set[str]:
+def _workers(parent: int, port: int) -> set[int]:
     """The children that hold the listener, which leaves out helpers that no reload replaces."""
     listeners = set()
     for table in Path("/proc/net").glob("tcp*"):
@@ -69,12 +61,9 @@ def _workers(parent: int, port: int) -> set[str]:
             if row[1].endswith(f":{port:04X}") and row[3] == _LISTENING:
                 listeners.add(f"socket:[{row[9]}]")
     workers = set()
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # It has exited meanwhile.
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) != parent:
-                continue
-            for descriptor in (process / "fd").iterdir():
-                with suppress(OSError):
-                    if os.readlink(descriptor) in listeners:
-                        workers.add(process.name)
+    for pid in children_of(parent):
+        for descriptor in glob(f"/proc/{pid}/fd/*"):
+            with suppress(OSError):  # It has been closed meanwhile.
+                if os.readlink(descriptor) in listeners:
+                    workers.add(pid)
     return workers

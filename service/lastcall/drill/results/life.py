@@ -72,11 +72,7 @@ def _concealed(report: Report, conceal: Callable[[str], str]) -> Report:
 
 
 def _changes(replica: Replica) -> Iterable[tuple[str, float]]:
-    yield "starting", replica.started
-    if replica.ready:
-        yield "running", replica.ready
-    for began, ended in replica.reloads:
-        yield from (("reloading", began), ("running", ended))
+    yield from replica.changes
     if moment := replica.signalled:
         for phase in replica.report.phases if replica.report else ():
             yield phase.name, moment

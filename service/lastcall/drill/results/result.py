@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from lastcall.core.report import Outcome
 from lastcall.drill.clients.client import Fate
-from lastcall.drill.replicas.fleet import Rollout
-from lastcall.drill.replicas.replica import Server
+from lastcall.drill.replicas.fleet import Platform
+from lastcall.drill.replicas.replica import Replica, Server
 from lastcall.drill.results import verdict
 from lastcall.drill.results.advice import advise
 from lastcall.drill.results.coverage import coverage
@@ -17,19 +17,24 @@ from lastcall.drill.traffic.tally import RouteTally, Slot, Tally, merged
 
 
 class Result:
-    """With no `rollout`, it was the user's own."""
+    """With no `platform`, the rollout was the user's own."""
 
-    def __init__(self, server: Server, tally: Tally, rollout: Rollout | None = None) -> None:
-        whole, platform = tally.whole, rollout.platform if rollout else None
-        lives = [Life(replica, tally) for replica in rollout.replicas] if rollout else []
+    def __init__(
+        self,
+        server: Server,
+        tally: Tally,
+        platform: Platform | None = None,
+        replicas: Sequence[Replica] = (),
+    ) -> None:
+        whole, lives = tally.whole, [Life(replica, tally) for replica in replicas]
         self.server = server.name
         self.command = server.shown
         self.routing = platform.routing if platform else "your own rollout"
         self.request = ", ".join(route.name for route in tally.routes)
         self.keep_alive = tally.load.keep_alive
-        self.problems = verdict.problems(tally, lives, rollout)
+        self.problems = verdict.problems(tally, lives)
         self.passed = not self.problems
-        self.restarts = rollout.restarts if rollout else 0
+        self.restarts = tally.restarts
         self.seconds = tally.seconds
         self.rate = tally.load.rate
         self.achieved_rate = round(tally.requests / tally.seconds, 1)

@@ -6,7 +6,6 @@ from typing import Any
 
 from lastcall.core.report import Verdict
 from lastcall.drill.clients.client import LOST, in_words
-from lastcall.drill.replicas.fleet import Rollout
 from lastcall.drill.results.life import Life
 from lastcall.drill.traffic.load import Kind, Route
 from lastcall.drill.traffic.tally import LATE, RouteTally, Tally
@@ -15,7 +14,7 @@ FEWEST_SUCCESSES = 10
 _MOST_LATE = 0.05
 
 
-def problems(tally: Tally, lives: Sequence[Life], rollout: Rollout | None) -> list[str]:
+def problems(tally: Tally, lives: Sequence[Life]) -> list[str]:
     found = [text for each in tally.routes.items() for text in _of_route(*each)]
     found += [*tally.problems, *_unclean(lives)]
     if not found and tally.requests and tally.successes < FEWEST_SUCCESSES:
@@ -23,7 +22,7 @@ def problems(tally: Tally, lives: Sequence[Life], rollout: Rollout | None) -> li
             f"Only {tally.successes} requests succeeded, too few to prove anything. "
             "Raise --rate, or drill for longer."
         ]
-    if not found and rollout and not rollout.under_load:
+    if not found and lives and not tally.under_load:
         return [
             "No replica had any traffic as it stopped, so this proves nothing. "
             "Raise --rate, --connections or --restarts."
@@ -71,15 +70,11 @@ def warnings(tally: Tally, lives: Sequence[Life], *, passed: bool) -> Iterator[s
     load, sent = tally.load, tally.requests
     unsent = max(0, int((tally.seconds - LATE) * load.rate) - sent)
     if sent and tally.late + unsent > _MOST_LATE * (sent + unsent):
-        cause = (
-            f"Either all {load.connections} connections were waiting for answers, or the machine "
-            "is busy: raise --connections, or lower --rate."
-        )
-        if tally.processor_share > 0.8:
-            cause = "The drill itself ran out of processor time: lower --rate."
         yield (
             f"The load did not keep its rate of {load.rate:g}/s: {tally.late:,} requests left over "
-            f"{LATE:g}s late, which their latencies show, and {unsent:,} were never sent. {cause}"
+            f"{LATE:g}s late, which their latencies show, and {unsent:,} were never sent. Either "
+            f"all {load.connections} connections were waiting for answers, or the drill was short "
+            "of processor time: raise --connections, or lower --rate."
         )
     for route, own in tally.routes.items():
         if own.rejections and passed:

@@ -1,10 +1,11 @@
 """The load that a drill sends: its routes, and what each one's answers must show."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
-from lastcall.drill.clients.client import Client, Fate, Outcome, Router
+from lastcall.drill.clients.client import Client, Fate, Outcome
+from lastcall.drill.clients.connection import Router
 from lastcall.drill.clients.http1 import Http1Client
 from lastcall.drill.clients.request import Request, conceal
 from lastcall.drill.traffic.templates import Template
@@ -16,7 +17,7 @@ class Kind(StrEnum):
     SUBSCRIPTION = "subscription"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Route:
     name: str
     request: Request  # A WebSocket's message is its body.
@@ -27,8 +28,12 @@ class Route:
     proof: re.Pattern[str] | None = None  # --verify-body
     listed: bool = False  # whether the --verify command is given its values
 
-    def matches(self, body: bytes) -> bool:
-        return not self.pattern or bool(self.pattern.search(body.decode(errors="replace")))
+    @property
+    def is_answered(self) -> bool:
+        return self.kind is Kind.HTTP or self.request.body is not None
+
+    def matches(self, answer: Outcome) -> bool:
+        return not self.pattern or bool(self.pattern.search(answer.text))
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,6 @@ class Load:
     verify_command: tuple[str, ...] = ()
     verify_timeout: float = 10
 
-    @property
-    def streams(self) -> int:
-        """How many requests one client may have under way."""
-        return 4 if self.http2 else 1
-
     def client(self, router: Router) -> Client:
         if self.http2:
             from lastcall.drill.clients.http2 import Http2Client  # it needs the extra
@@ -64,12 +64,6 @@ class Load:
     def acknowledged(self, outcome: Outcome) -> bool:
         """An expected 303 may point at a new order, but an expected 409 has made none."""
         return self.succeeded(outcome) and (outcome.status or 200) < 400
-
-    def check_body(self, route: Route, outcome: Outcome) -> Outcome:
-        judged = outcome.fate is Fate.ANSWERED and outcome.status not in self.expect
-        if judged and not route.matches(outcome.body):
-            return replace(outcome, fate=Fate.TRUNCATED, detail="no match for --expect-body")
-        return outcome
 
     def conceal(self, text: str) -> str:
         checks = [Request(path=f"/{each.template.text}") for each in self.routes if each.template]

@@ -6,9 +6,11 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
-from lastcall.drill.clients.client import Client, Fate, Outcome, Router
+from lastcall.drill.clients.client import Client, Fate, Outcome
+from lastcall.drill.clients.connection import Router
 from lastcall.drill.clients.request import UNIQUE
 from lastcall.drill.clients.websocket import WebSocket
 from lastcall.drill.errors import DrillError
@@ -17,6 +19,7 @@ from lastcall.drill.traffic.tally import Receipt, Tally
 from lastcall.drill.traffic.templates import Unfilled
 
 GOOD_CLOSES = (1000, 1001, 1012)
+_STREAMS = 4  # clients to a connection of HTTP/2
 _PAUSE = 0.1  # between a socket's messages, and at least between two tries to connect
 
 
@@ -26,8 +29,7 @@ async def set_up(load: Load, router: Router) -> None:
             outcome = await client.send(request, secrets.token_hex(4))
             if not load.succeeded(outcome):
                 why = outcome.detail or f"status {outcome.status}"
-                body = outcome.body[:1000].decode(errors="replace")
-                raise DrillError(f"--setup {request} failed ({why})", body)
+                raise DrillError(f"--setup {request} failed ({why})", outcome.text[:1000])
 
 
 class Traffic:
@@ -49,29 +51,24 @@ class Traffic:
         load, tally = self._load, self._tally
         mix = [each for each in load.routes if each.kind is Kind.HTTP for _ in range(each.weight)]
         takers = range(load.connections if mix else 0)
-        shared = [load.client(self._router) for _ in takers[:: load.streams]]
-        work = [self._take_turns(mix, shared[number % len(shared)]) for number in takers]
-        for route in (each for each in load.routes if each.kind is not Kind.HTTP):
-            work += [self._stay_connected(route, n / load.sockets) for n in range(load.sockets)]
-        processor_time = time.process_time()
-        clients = [asyncio.create_task(each) for each in work]
+        streams = _STREAMS if load.http2 else 1
+        shared = [load.client(self._router) for _ in takers[::streams]]
         try:
-            yield
-            self._stopping = True
-            tally.ended = time.monotonic()
-            tally.processor_share = (time.process_time() - processor_time) / tally.seconds
-            for client in self._resting:
-                client.cancel()
-            await asyncio.wait(clients)
+            # A client that crashes would leave requests uncounted, so it ends the drill.
+            async with asyncio.TaskGroup() as clients:
+                for number in takers:
+                    clients.create_task(self._take_turns(mix, shared[number // streams]))
+                for route in (each for each in load.routes if each.kind is not Kind.HTTP):
+                    for number in range(load.sockets):
+                        clients.create_task(self._stay_connected(route, number / load.sockets))
+                yield
+                self._stopping = True
+                tally.ended = time.monotonic()
+                for client in self._resting:
+                    client.cancel()
         finally:
-            for client in clients:
-                client.cancel()
-            ends = await asyncio.gather(*clients, return_exceptions=True)
             for each in shared:
                 each.close()
-        for end in ends:
-            if isinstance(end, Exception):  # A client that crashed has left requests uncounted.
-                raise end
 
     @contextmanager
     def _at_rest(self) -> Iterator[None]:
@@ -110,7 +107,10 @@ class Traffic:
             await self._rest_until(due)
             route, unique, sent = mix[turn % len(mix)], next(self._uniques), time.monotonic()
             outcome = await client.send(route.request, unique)
-            self._count(route, self._load.check_body(route, outcome), sent, unique, due)
+            judged = outcome.fate is Fate.ANSWERED and outcome.status not in self._load.expect
+            if judged and not route.matches(outcome):
+                outcome.fate, outcome.detail = Fate.TRUNCATED, "no match for --expect-body"
+            self._count(route, outcome, sent, unique, due)
 
     async def _stay_connected(self, route: Route, offset: float) -> None:
         watch = _Watch(self._tally, route)
@@ -119,7 +119,7 @@ class Traffic:
             await self._rest_until(due)
             due = time.monotonic() + _PAUSE
             if route.kind is Kind.WEBSOCKET:
-                with closing(WebSocket(self._router())) as socket:
+                with closing(WebSocket(self._router, timeout=self._load.timeout)) as socket:
                     await self._converse(route, socket, watch)
             else:
                 with closing(self._load.client(self._router)) as client:
@@ -138,49 +138,42 @@ class Traffic:
 
     async def _converse(self, route: Route, socket: WebSocket, watch: "_Watch") -> None:
         sent = time.monotonic()
-        if refusal := await socket.open(route.request, next(self._uniques), self._load.timeout):
-            self._count(route, refusal, sent)
+        handshake = await socket.send(route.request, next(self._uniques))
+        if handshake.status != 101:
+            self._count(route, handshake, sent)
             return
         watch.opened()
-        while True:
+        while socket.close_code is None:
             # What comes unasked, such as a greeting, must not pass for the next answer.
             with self._at_rest(), suppress(TimeoutError):
                 async with asyncio.timeout(None if route.request.body is None else _PAUSE):
                     while await socket.receive() is not None:
                         pass
-            if socket.close_code is not None:
-                break
-            if not await self._ask(route, socket):
-                if socket.close_code is None:
+            if socket.close_code is None:
+                unique, sent = next(self._uniques), time.monotonic()
+                try:
+                    async with asyncio.timeout(self._load.timeout):
+                        outcome = await self._ask(route, socket, unique)
+                except TimeoutError:
+                    self._count(route, Outcome(Fate.UNANSWERED, detail="no answer in time"), sent)
                     return  # A late answer would pass for that of the next message.
-                break
+                self._count(route, replace(outcome, port=handshake.port), sent, unique)
         fate = Fate.CLOSED if socket.close_code in GOOD_CLOSES else Fate.DROPPED
-        end = Outcome(fate, detail=f"close code {socket.close_code}", port=socket.address.port)
+        end = Outcome(fate, detail=f"close code {socket.close_code}", port=handshake.port)
         self._count(route, end, time.monotonic())
 
-    async def _ask(self, route: Route, socket: WebSocket) -> bool:
-        unique, sent, port = next(self._uniques), time.monotonic(), socket.address.port
-        socket.send((route.request.body or b"").decode().replace(UNIQUE, unique))
-        try:
-            async with asyncio.timeout(self._load.timeout):
-                while (reply := await socket.receive()) is not None:
-                    if unique.encode() in reply:
-                        self._echoing.add(route)
-                    elif route in self._echoing:
-                        continue  # It is about something else, such as another client's message.
-                    if route.matches(reply):
-                        break
-        except TimeoutError:
-            outcome = Outcome(Fate.UNANSWERED, detail="no answer in time")
-        else:
-            if reply is not None:
-                outcome = Outcome(Fate.ANSWERED, body=reply, port=port)
-            elif socket.was_read or socket.close_code not in GOOD_CLOSES:
-                outcome = Outcome(Fate.UNANSWERED, detail="closed before its answer")
-            else:
-                outcome = Outcome(Fate.CROSSED, port=port)
-        self._count(route, outcome, sent, unique)
-        return outcome.fate is Fate.ANSWERED
+    async def _ask(self, route: Route, socket: WebSocket, unique: str) -> Outcome:
+        socket.say((route.request.body or b"").decode().replace(UNIQUE, unique))
+        while (reply := await socket.receive()) is not None:
+            if unique.encode() in reply:
+                self._echoing.add(route)
+            elif route in self._echoing:
+                continue  # It is about something else, such as another client's message.
+            if route.matches(answer := Outcome(body=bytearray(reply))):
+                return answer
+        if socket.was_read or socket.close_code not in GOOD_CLOSES:
+            return Outcome(Fate.UNANSWERED, detail="closed before its answer")
+        return Outcome(Fate.CROSSED)
 
 
 class _Watch:

@@ -102,7 +102,8 @@ class Tally:
         self.late = 0
         self.listed = 0  # the values that the --verify command accepted
         self.problems: list[str] = []  # what went wrong beside the losses
-        self.processor_share = 0.0
+        self.restarts = 0
+        self.under_load = False  # whether a replica had traffic as it stopped
         self._stopping = stopping
 
     @property

@@ -1,6 +1,7 @@
 """`--verify-path`: the path at which an acknowledged request's effect must be found."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from urllib.parse import quote, urljoin, urlsplit
@@ -22,9 +23,11 @@ class Template:
     text: str
 
     def __post_init__(self) -> None:
+        if re.search(r"\s", self.text):
+            raise SettingsError("--verify-path holds a space. Give a path, or a route and a path")
         if wrong := re.search(r"\{[^{}]*\}?|\}", _PLACEHOLDER.sub("", self.text)):
             raise SettingsError(f"--verify-path holds {wrong[0][:40]!r}, which is not {_CHOICES}")
-        if not self.placeholders:
+        if not _PLACEHOLDER.search(self.text):
             raise SettingsError(
                 f"--verify-path must hold {_CHOICES}, or it would ask the same for every request"
             )
@@ -34,10 +37,6 @@ class Template:
     def __str__(self) -> str:
         return str(Request(path=f"/{self.text}")).replace("GET /", "", 1)
 
-    @property
-    def placeholders(self) -> set[str]:
-        return {match[0] for match in _PLACEHOLDER.finditer(self.text)}
-
     def with_any(self, value: str) -> str | None:
         """The path for a made-up value. There is none if the path starts with an answer's link."""
         return _PLACEHOLDER.sub(value, self.text) if self.text.startswith("/") else None
@@ -46,7 +45,8 @@ class Template:
         def fill_in(match: re.Match[str]) -> str:
             if match[0] == UNIQUE:
                 return unique
-            value = outcome.location if match[1] == "location" else _member(outcome.body, match[1])
+            location = os.fsdecode(outcome.headers.get(b"location", b"")).strip()
+            value = location if match[1] == "location" else _member(outcome.body, match[1])
             if not value:
                 raise Unfilled(match[0])
             try:
@@ -62,7 +62,7 @@ class Template:
         return _PLACEHOLDER.sub(fill_in, self.text)
 
 
-def _member(body: bytes, name: str) -> str | None:
+def _member(body: bytearray, name: str) -> str | None:
     try:
         value = json.loads(body, parse_int=str, parse_float=str)
         for key in name.split(".")[1:]:

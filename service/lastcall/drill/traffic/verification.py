@@ -11,10 +11,10 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
-from lastcall.drill.clients.client import Client, Fate, Outcome, Router
+from lastcall.drill.clients.client import Client, Outcome
+from lastcall.drill.clients.connection import Router
 from lastcall.drill.clients.request import UNIQUE, Request
 from lastcall.drill.errors import DrillError
 from lastcall.drill.replicas.child import Child
@@ -23,6 +23,7 @@ from lastcall.drill.traffic.tally import Receipt, Tally
 
 _PAUSE = 0.5  # between two rounds
 _LONGEST_COMMAND = 600
+_SAYS_NOTHING = re.compile(r"\s*([0-9a-f]{8}-[0-9a-f]{6,}\s*)?")  # at most a {unique} value
 _NOT_FOR_A_LOOK = ("content-type", "content-encoding", "accept-encoding", "idempotency-key")
 
 
@@ -106,25 +107,21 @@ async def verify_by_command(
     for each in listed:
         if each.unique in printed and not each.route.template:  # or --verify-path has counted it
             tally.forget(each, "named by --verify", None)
-    lines = [load.conceal(x) for x in error.log.splitlines() if x.strip() and not _is_value(x)]
+    lines = [load.conceal(x) for x in error.log.splitlines() if not _SAYS_NOTHING.fullmatch(x)]
     said = f' It said: "{lines[-1][:200]}"' if lines else ""
     tally.problems.append(f"{error}, given {len(listed):,} acknowledged values.{said}")
     return lines
-
-
-def _is_value(line: str) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{8}-[0-9a-f]{6,}", line.strip()))
 
 
 async def _look(client: Client, route: Route, path: str, unique: str) -> Outcome:
     """The outcome has a detail unless the work was found."""
     headers = [each for each in route.request.headers if each[0].lower() not in _NOT_FOR_A_LOOK]
     outcome = await client.send(Request("GET", path, tuple(headers)), unique)
-    if outcome.fate is not Fate.ANSWERED or (outcome.status or 0) >= 300:
-        return replace(outcome, detail=outcome.detail or f"status {outcome.status}")
-    proof = route.proof and route.proof.pattern.replace(UNIQUE, unique)
-    if proof and not re.search(proof, outcome.body.decode(errors="replace")):
-        return replace(outcome, detail="no match for --verify-body")
+    proof = route.proof.pattern.replace(UNIQUE, unique) if route.proof else ""
+    if not outcome.detail and (outcome.status or 0) >= 300:
+        outcome.detail = f"status {outcome.status}"
+    elif not outcome.detail and not re.search(proof, outcome.text):
+        outcome.detail = "no match for --verify-body"
     return outcome
 
 

@@ -83,7 +83,7 @@ class Progress:
             opened = f"{own.successes - own.acknowledged:,} opened, " * (route.kind != Kind.HTTP)
             table.add_row(route.name, opened + in_words(own.fates), style="red" * bool(own.lost))
         for replica in (each for each in self.replicas if not each.exited):
-            colour = "yellow" if replica.signalled else "green" if replica.ready else ""
+            colour = {"starting": "", "running": "green"}.get(replica.state, "yellow")
             table.add_row(replica.name, replica.state, style=colour)
         return table
 
