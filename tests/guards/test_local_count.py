@@ -4,14 +4,16 @@ import random
 
 import pytest
 
+from lastcall.guards import local_count
 from lastcall.guards.local_count import LocalCount
 from lastcall.guards.quota import Quota
 
 
 @pytest.mark.parametrize("sliding", [False, True])
-def test_it_agrees_with_a_plain_list_of_requests(sliding):
+def test_it_agrees_with_a_plain_list_of_requests(sliding, monkeypatch):
     dice, now = random.Random(6), 0
-    count, admitted = LocalCount(clock=lambda: now), {"a": [], "b": []}
+    monkeypatch.setattr(local_count, "monotonic", lambda: now)
+    count, admitted = LocalCount(), {"a": [], "b": []}
     for _ in range(5000):
         now += dice.choice([0, 0, 0, 1, 1, 4])
         key = dice.choice("ab")
@@ -25,9 +27,11 @@ def test_it_agrees_with_a_plain_list_of_requests(sliding):
 
 
 @pytest.mark.parametrize("sliding", [False, True])
-def test_a_flood_of_clients_is_bounded_and_does_not_free_a_busy_one(sliding):
+def test_a_flood_of_clients_is_bounded_and_does_not_free_a_busy_one(sliding, monkeypatch):
     now, quota = 0, Quota(1, 60)
-    count = LocalCount(capacity=1200, clock=lambda: now)
+    monkeypatch.setattr(local_count, "monotonic", lambda: now)
+    monkeypatch.setattr(local_count, "_CAPACITY", 1200)
+    count = LocalCount()
     assert count.hit("busy", quota, sliding).admitted
     for number in range(5000):
         count.hit(str(number), quota, sliding)

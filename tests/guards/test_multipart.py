@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from starlette.responses import Response
 
 from lastcall.guards.keys import hash_of
-from lastcall.guards.multipart import read_boundary, swap_boundary
+from lastcall.guards.upload import read_boundary, swap_boundary
 from tests.guards.support import call, guarded
 
 

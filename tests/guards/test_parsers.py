@@ -11,6 +11,7 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from lastcall.guards.address import client_address
 from lastcall.guards.keys import read_key
 from lastcall.guards.quota import parse_quota
+from lastcall.guards.refusal import Refusal
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]
@@ -40,22 +41,22 @@ def test_any_printable_key_can_be_quoted(key, parameters):
 @seeded
 @given(st.binary() | st.text('"\\ ,;=a\n\xe9').map(str.encode))
 def test_any_value_is_a_printable_key_or_is_refused(value):
-    with suppress(ValueError):
+    with suppress(Refusal):
         assert re.fullmatch(rb"[ -~]{1,255}", key_of(value))
 
 
 def test_bad_keys():
     for value in b"", b'""', b'"a', b'"a"b', b'"\\a"', b"a,b", b'"a", "b"', b"a\n", b"a" * 256:
-        with pytest.raises(ValueError, match="Idempotency-Key must"):
+        with pytest.raises(Refusal, match="Idempotency-Key must"):
             key_of(value)
-    with pytest.raises(ValueError, match="not several"):
+    with pytest.raises(Refusal, match="not several"):
         key_of(b"a", b"a")
 
 
 def test_a_long_value_is_refused_by_its_size():
     longest = b'"%b";' % (b"\\\\" * 255) + b"p" * 511
     assert (len(longest), key_of(longest)) == (1024, b"\\" * 255)
-    with pytest.raises(ValueError, match="1024 at most"):
+    with pytest.raises(Refusal, match="1024 at most"):
         key_of(longest + b"p")
 
 

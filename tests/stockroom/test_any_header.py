@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from starlette.requests import Request
 
+from lastcall.guards import refusal as guards
 from lastcall.guards.keys import read_key
 from stockroom.api import access
 from stockroom.api.errors import Refusal
@@ -51,7 +52,7 @@ async def test_the_document_and_the_server_agree_on_what_an_idempotency_key_may_
     def agree(value):
         try:
             accepted = bool(read_key([(b"idempotency-key", value)]))
-        except ValueError:
+        except guards.Refusal:
             accepted = False
         assert accepted == bool(pattern.fullmatch(value))
 

@@ -17,12 +17,13 @@ from lastcall.guards.metrics import OutcomeCounter
 from lastcall.guards.options import PerRequest
 from lastcall.guards.order import starts_tasks_early
 from lastcall.guards.refusal import Refusal
-from lastcall.guards.upload import Upload, UploadLimits
+from lastcall.guards.upload import Upload
 from lastcall.postgres.contract import require_known_asyncpg
 
 log = logging.getLogger("lastcall.guards")
 
 _CLAIM = "lastcall.idempotency"
+_MISSING = "This request needs an Idempotency-Key header, such as a new UUID."
 _RUNNING = "A request with this Idempotency-Key is still running. Retry it shortly."
 _REUSED = "This Idempotency-Key was used for a different request. Use a new key."
 _UNNAMED = "This request has been answered already. The answer is kept only for a known caller."
@@ -95,11 +96,9 @@ class Idempotency:
         self._ttl = duration("ttl", ttl)
         self._lease = duration("lease", lease)
         self._max_response = integer("max_response", max_response, 0)
-        self._limits = UploadLimits(
-            integer("max_body", max_body, 0),
-            duration("upload_timeout", upload_timeout),
-            duration("upload_idle", upload_idle),
-        )
+        self._max_body = integer("max_body", max_body, 0)
+        self._upload_timeout = duration("upload_timeout", upload_timeout)
+        self._upload_idle = duration("upload_idle", upload_idle)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] not in self._methods:
@@ -107,22 +106,15 @@ class Idempotency:
         if _CLAIM in scope and scope[_CLAIM].held:  # by another Idempotency around this one
             return await self.app(scope, receive, send)
         try:
-            if key := self._key(scope):
+            if key := read_key(scope["headers"]):
                 with Upload(scope, receive) as upload:
                     return await self._once(key, scope, upload, send)
+            if options.resolve(self._required, scope):
+                raise Refusal(400, _MISSING)
         except Refusal as refusal:
             _OUTCOMES.add(_REFUSALS.get(refusal.response.status, "invalid"))
             return await refusal.response.send_to(send)
         return await self.app(scope, receive, send)
-
-    def _key(self, scope: Scope) -> bytes | None:
-        try:
-            key = read_key(scope["headers"])
-        except ValueError as error:
-            raise Refusal(400, str(error)) from None
-        if key is None and options.resolve(self._required, scope):
-            raise Refusal(400, "This request needs an Idempotency-Key header, such as a new UUID.")
-        return key
 
     def _identity(self, name: bytes, key: bytes, scope: Scope) -> bytes:
         if name:
@@ -138,7 +130,7 @@ class Idempotency:
 
     async def _once(self, key: bytes, scope: Scope, upload: Upload, send: Send) -> None:
         name = options.client_name(self._client(scope))
-        await upload.store(self._limits)
+        await upload.store(self._max_body, self._upload_timeout, self._upload_idle)
         identity = self._identity(name, key, scope)
         host = host_hash(scope["headers"])
         claim = Claim(options.resolve(self._db, scope), identity, self._lease)
@@ -159,7 +151,7 @@ class Idempotency:
                     if not isinstance(sys.exception(), Refusal):  # which is counted where it ends
                         _OUTCOMES.add("stored" if attempt.stored else "rolled_back")
             if answer is None:
-                await claim.evict_holder(self._limits.seconds)
+                await claim.evict_holder(self._upload_timeout)
                 raise Refusal(409, _RUNNING, retry=True)
         finally:
             await claim.release()

@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterable
 
+from lastcall.guards.refusal import Refusal
+
 LONGEST_KEY = 255
 # Some servers take a header of any size, and matching it would cost many times that in memory.
 _LONGEST_VALUE = 1024
@@ -18,27 +20,29 @@ _BARE = re.compile(rb"[!#-+\--~]+")
 
 
 def read_key(headers: Iterable[tuple[bytes, bytes]]) -> bytes | None:
-    """The key, or None without the header. A ValueError's message is for the client."""
+    """The key, or None without the header."""
     values = [value.strip(b" \t") for name, value in headers if name == b"idempotency-key"]
     if not values:
         return None
     if len(values) > 1:
-        raise ValueError("Send one Idempotency-Key header, not several.")
+        raise Refusal(400, "Send one Idempotency-Key header, not several.")
     key = values[0]
     if len(key) > _LONGEST_VALUE:
-        raise ValueError(
+        raise Refusal(
+            400,
             f"Idempotency-Key must have 1 to {LONGEST_KEY} characters, "
-            f"and {_LONGEST_VALUE} at most with its quotes, escapes and parameters."
+            f"and {_LONGEST_VALUE} at most with its quotes, escapes and parameters.",
         )
     if quoted := _QUOTED.fullmatch(key):
         key = re.sub(rb"\\(.)", rb"\1", quoted[1])
     elif key and not _BARE.fullmatch(key):
-        raise ValueError(
+        raise Refusal(
+            400,
             "Idempotency-Key must be printable ASCII: in double quotes, "
-            "or else with no space, comma or quote."
+            "or else with no space, comma or quote.",
         )
     if not 0 < len(key) <= LONGEST_KEY:
-        raise ValueError(f"Idempotency-Key must have 1 to {LONGEST_KEY} characters.")
+        raise Refusal(400, f"Idempotency-Key must have 1 to {LONGEST_KEY} characters.")
     return key
 
 

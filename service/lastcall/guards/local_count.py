@@ -3,10 +3,9 @@
 The memory storage of `limits` has no bound, and sweeps every client in a task that requests start.
 """
 
-import time
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from time import monotonic
 
 from lastcall.guards.quota import Decision, Quota
 
@@ -27,16 +26,12 @@ class _Window:
 
 
 class LocalCount:
-    def __init__(
-        self, capacity: int = _CAPACITY, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._capacity = capacity
-        self._clock = clock
+    def __init__(self) -> None:
         self._windows: OrderedDict[str, _Window] = OrderedDict()  # the longest unseen first
         self._cost = 0
 
     def hit(self, key: str, quota: Quota, sliding: bool) -> Decision:
-        now = self._clock()
+        now = monotonic()
         if window := self._windows.pop(key, None):
             self._cost -= window.cost
         if window is None or window.ends <= now:
@@ -61,7 +56,7 @@ class LocalCount:
     def _make_room(self, now: float) -> None:
         while self._windows:
             oldest = next(iter(self._windows.values()))
-            if oldest.ends > now and self._cost <= self._capacity:
+            if oldest.ends > now and self._cost <= _CAPACITY:
                 return
             self._windows.popitem(last=False)
             self._cost -= oldest.cost

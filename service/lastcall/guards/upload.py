@@ -2,27 +2,41 @@
 
 import asyncio
 import logging
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
+from typing import IO
 
 from lastcall.asgi.routes import route_path
 from lastcall.asgi.types import Message, Receive, Scope
 from lastcall.guards.keys import hash_of
-from lastcall.guards.multipart import read_boundary, swap_boundary
 from lastcall.guards.refusal import Refusal
 
 log = logging.getLogger("lastcall.guards")
 
 _IN_MEMORY = 2**20
 _CHUNK = 2**18
+_BOUNDARY = re.compile(rb';[ \t]*boundary=(?:"([^"]+)"|([^\s;"]+))', re.IGNORECASE)
+_LONGEST_TYPE = 1024  # The boundary is stored, and the standard gives it 70 characters at most.
 
 
-@dataclass(frozen=True)
-class UploadLimits:
-    size: int
-    seconds: float
-    silence: float
+def read_boundary(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """Empty unless the body is multipart. A client picks a new one each time it encodes a form."""
+    value = next((value for name, value in headers if name == b"content-type"), b"")
+    if len(value) > _LONGEST_TYPE or not value.lower().startswith(b"multipart/"):
+        return b""
+    match = _BOUNDARY.search(value)
+    return match[1] or match[2] if match else b""
+
+
+def swap_boundary(body: IO[bytes], old: bytes, new: bytes, size: int) -> Iterator[bytes]:
+    """What `body` would have been with another boundary, in parts of about `size` bytes."""
+    old, new, before = b"\n--" + old, b"\n--" + new, b"\n"  # The first delimiter starts a line too.
+    # Reading on to the end of a line, or for a delimiter's length, leaves none cut in two.
+    while part := body.read(size) + body.readline(len(old)):
+        yield (before + part).replace(old, new)[1:]
+        before = part[-1:]
 
 
 class Upload(SpooledTemporaryFile[bytes]):
@@ -42,15 +56,16 @@ class Upload(SpooledTemporaryFile[bytes]):
         )
         self.fingerprint = self._target.copy()
 
-    async def store(self, limits: UploadLimits) -> None:
-        too_large = f"With an Idempotency-Key, a body may have {limits.size} bytes at most."
-        if self._declared.isdigit() and float(self._declared) > limits.size:
+    async def store(self, most: int, seconds: float, silence: float) -> None:
+        """Receive up to `most` bytes within `seconds`, with no pause longer than `silence`."""
+        too_large = f"With an Idempotency-Key, a body may have {most} bytes at most."
+        if self._declared.isdigit() and float(self._declared) > most:
             raise Refusal(413, too_large)
         clock = asyncio.get_running_loop().time
-        deadline, more = clock() + limits.seconds, True
+        deadline, more = clock() + seconds, True
         while more:
             try:
-                async with asyncio.timeout_at(min(deadline, clock() + limits.silence)):
+                async with asyncio.timeout_at(min(deadline, clock() + silence)):
                     message = await self._receive()
             except TimeoutError:
                 raise Refusal(408, "The body came too slowly. Nothing was done.") from None
@@ -58,7 +73,7 @@ class Upload(SpooledTemporaryFile[bytes]):
                 raise Refusal(400, "The body ended early. Nothing was done.")
             chunk, more = message.get("body", b""), message.get("more_body", False)
             self._size += len(chunk)
-            if self._size > limits.size:
+            if self._size > most:
                 raise Refusal(413, too_large)
             self.fingerprint.update(chunk)
             try:
