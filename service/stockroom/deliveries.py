@@ -13,7 +13,8 @@ from lastcall.pools import ThreadPool
 from lastcall.postgres import Unavailable
 from stockroom import stored_file
 from stockroom.database import TIMEOUT, Connection, Pool
-from stockroom.sheets import Part, Sheet
+from stockroom.fields import Row
+from stockroom.sheets import Sheet
 from stockroom.stored_file import WHOLE_FILE_TIMEOUT, BadRows, Preview
 
 KIND = "stockroom.delivery"
@@ -135,9 +136,9 @@ class Deliveries:
 
     async def _store(self, conn: Connection, sheet: Sheet) -> tuple[int, Preview]:
         delivery_id = await conn.fetchval(_BEGIN)
-        while part := await self._threads.run(sheet.read):
-            if part.lines and not sheet.faults:
-                start = sheet.rows - len(part.lines)
+        while (part := await self._threads.run(sheet.read)) is not None:
+            if part and not sheet.faults:
+                start = sheet.rows - len(part)
                 await conn.execute(_STORE, delivery_id, start, *_as_texts(part))
         if sheet.faults:
             raise BadRows(sheet.faults)
@@ -196,14 +197,17 @@ class Deliveries:
         return batch.done(added, progress=progress)
 
 
-def _as_texts(part: Part) -> list[str]:
+def _as_texts(part: list[Row]) -> list[str]:
     """No checked value holds a tab, and none is empty."""
 
-    def numbers(values: list[int]) -> str:
+    def numbers(values: tuple[int, ...]) -> str:
         return f"{{{msgspec.json.encode(values)[1:-1].decode()}}}"
 
-    names, prices = ("\t".join([v or "" for v in column]) for column in (part.names, part.prices))
-    return [numbers(part.lines), "\t".join(part.skus), numbers(part.quantities), names, prices]
+    def optional(values: tuple[str | None, ...]) -> str:
+        return "\t".join([value or "" for value in values]) if any(values) else ""
+
+    lines, skus, quantities, names, prices = zip(*part, strict=True)
+    return [numbers(lines), "\t".join(skus), numbers(quantities), optional(names), optional(prices)]
 
 
 def _view(job: StoredJob) -> Job:

@@ -31,7 +31,8 @@ async def expire_orders(db: Pool, stop: StopToken) -> None:
     failure: str | None = None
     while not stop.requested:
         try:
-            count = await expire_due(db, stop)
+            if count := await expire_due(db, stop):
+                log.info("Expired %d orders", count)
         except Exception as error:
             outage = isinstance(error, Unavailable)
             cause = "outage" if outage else type(error).__name__
@@ -42,6 +43,4 @@ async def expire_orders(db: Pool, stop: StopToken) -> None:
             if failure:
                 log.info("Expiry has resumed")
             failure = None
-            if count:
-                log.info("Expired %d orders", count)
         await stop.sleep(_PAUSE)

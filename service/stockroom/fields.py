@@ -48,4 +48,7 @@ Delta = Annotated[int, Meta(ge=-MAX_UNITS, le=MAX_UNITS, examples=[-2])]
 PageSize = Annotated[int, Meta(ge=1, le=1000)]
 JobId = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
+# Of a delivery: its line, sku, quantity, name and price.
+Row = tuple[int, str, int, str | None, str | None]
+
 Money = Annotated[Decimal, Meta(description="A decimal string with two places.", examples=["9.90"])]

@@ -4,7 +4,6 @@ import io
 import tracemalloc
 import zipfile
 from decimal import Decimal
-from itertools import zip_longest
 
 import pytest
 
@@ -16,9 +15,8 @@ TWO_PRODUCTS = "sku,quantity,name,price\ntea,2,Tea,9.90\ncup,3,Cup,4.50\n"
 def read(data):
     sheet = Sheet(io.BytesIO(data.encode() if isinstance(data, str) else data))
     rows = []
-    while part := sheet.read():
-        prices = [price and Decimal(price) for price in part.prices]
-        rows += zip_longest(part.skus, part.quantities, part.names, prices)
+    for part in iter(sheet.read, None):
+        rows += [(*values, price and Decimal(price)) for _, *values, price in part]
     assert sheet.faults or sheet.rows == len(rows)
     return rows, sheet
 
@@ -237,7 +235,7 @@ def test_a_row_costs_nothing_for_the_columns_that_it_lacks():
     sheet.read()
     tracemalloc.start()
     try:
-        assert len(sheet.read().skus) == 1000
+        assert len(sheet.read()) == 1000
         # A row padded to the header's width would take 8 bytes for each column.
         assert tracemalloc.get_traced_memory()[1] < 8 * 65_000
     finally:
@@ -340,7 +338,7 @@ def test_no_shape_of_file_is_held_in_memory(body, refused):
     tracemalloc.start()
     try:
         sheet = Sheet(file)
-        while sheet.read():
+        while sheet.read() is not None:
             pass
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -1,19 +1,12 @@
-"""Receiving a request's body, within a size and a time."""
+"""Keeping a request's body within a size and a time."""
 
 import asyncio
-import logging
-import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.types import Message, Receive
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lastcall.pools import ThreadPool
 from stockroom.api.errors import Refusal
-from stockroom.sheets import Sheet
-
-log = logging.getLogger("stockroom")
 
 
 def bounded(request: Request, limit: int, seconds: float) -> Receive:
@@ -50,22 +43,34 @@ def bounded(request: Request, limit: int, seconds: float) -> Receive:
     return receive
 
 
-@asynccontextmanager
-async def received_sheet(request: Request, threads: ThreadPool) -> AsyncIterator[Sheet]:
-    """The body, in a file that has no name: not even a killed process leaves it behind."""
-    file = None
-    try:
-        try:
-            file = tempfile.TemporaryFile()  # noqa: SIM115
-            async for chunk in request.stream():
-                await threads.run(file.write, chunk)
-            await threads.run(file.seek, 0)
-            sheet = await threads.run(Sheet, file)
-        except OSError as error:
-            log.error("Cannot hold an upload in TMPDIR, which must be writable: %s", error)
-            raise Refusal(503, "The server has no room for the file.") from None
-        yield sheet
-    finally:
-        if file:
-            with suppress(OSError):  # on a full disk, closing tries the failed write again
-                file.close()
+class EarlyAnswers:
+    """Ends a connection whose request was answered before its body had arrived.
+
+    Left alone, the server would read and discard the rest for ever.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not _may_be_long(scope):
+            return await self._app(scope, receive, send)
+        unread = True
+
+        async def receive_part() -> Message:
+            nonlocal unread
+            message = await receive()
+            unread = message.get("more_body", False)
+            return message
+
+        async def send_then_close(message: Message) -> None:
+            if unread and message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["connection"] = "close"
+            await send(message)
+
+        return await self._app(scope, receive_part, send_then_close)
+
+
+def _may_be_long(scope: Scope) -> bool:
+    headers, limit = Headers(scope=scope), scope["state"]["settings"].body_limit
+    return "transfer-encoding" in headers or float(headers.get("content-length", 0)) > limit

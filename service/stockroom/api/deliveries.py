@@ -1,16 +1,21 @@
 """The route that takes a delivery."""
 
+import logging
+import tempfile
+
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stockroom.api.bodies import received_sheet
+from lastcall.postgres import Unavailable
 from stockroom.api.errors import Problem, Refusal
 from stockroom.api.operation import Operation, connection, location, reply
 from stockroom.deliveries import Job, JobPage, State
 from stockroom.fields import JobId, PageSize
-from stockroom.sheets import MAX_FAULTS, Fault, NotText
+from stockroom.sheets import MAX_FAULTS, Fault, NotText, Sheet
 from stockroom.stored_file import BadRows, Preview
+
+log = logging.getLogger("stockroom")
 
 
 class FileProblem(Problem):
@@ -43,10 +48,20 @@ async def post_delivery(request: Request, dry_run: bool = False) -> Response:
         raise Refusal(415, "Send the file itself as the body, as curl's --data-binary does.")
     state = request.state
     try:
-        async with received_sheet(request, state.threads) as sheet, connection(request) as conn:
-            if dry_run:
-                return reply(await state.deliveries.preview(conn, sheet))
-            job = await state.deliveries.accept(conn, sheet)
+        # The file has no name, so not even a killed process leaves it behind.
+        with tempfile.TemporaryFile() as file:
+            async for chunk in request.stream():
+                await state.threads.run(file.write, chunk)
+            sheet = await state.threads.run(Sheet, file)
+            async with connection(request) as conn:
+                if dry_run:
+                    return reply(await state.deliveries.preview(conn, sheet))
+                job = await state.deliveries.accept(conn, sheet)
+    except Unavailable:
+        raise
+    except OSError as error:
+        log.error("Cannot hold an upload in TMPDIR, which must be writable: %s", error)
+        raise Refusal(503, "The server has no room for the file.") from None
     except NotText:
         raise Refusal(
             415,

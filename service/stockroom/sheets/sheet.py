@@ -3,11 +3,11 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
 from typing import BinaryIO
 
+from stockroom.fields import Row
 from stockroom.sheets import cells, text
 from stockroom.sheets.currencies import Currency
 from stockroom.sheets.faults import MAX_FAULTS, BadFile, Fault, shown
@@ -25,17 +25,6 @@ _SPLIT = {
 }
 
 
-@dataclass
-class Part:
-    """Consecutive rows, by column. `names` and `prices` are empty if the file has none."""
-
-    lines: list[int] = field(default_factory=list)
-    skus: list[str] = field(default_factory=list)
-    quantities: list[int] = field(default_factory=list)
-    names: list[str | None] = field(default_factory=list)
-    prices: list[str | None] = field(default_factory=list)
-
-
 class Sheet:
     """Call `read` until it gives None, then look at `faults`: with any, no part may be used.
 
@@ -50,26 +39,37 @@ class Sheet:
         self._line = 0  # where the row that is being read begins
         self._ends_in_break = True
         self._currency: Currency | None = None
-        self._sums = Sums()
-        self._last_part = Part()
         self._skus = _remembered(cells.sku)
         self._quantities = _remembered(cells.quantity)
         self._prices = _remembered(cells.price)
         self._names = _remembered(partial(cells.name, encoding=self._file.encoding))
         self._parts = self._read_all()
 
-    def read(self) -> Part | None:
+    def read(self) -> list[Row] | None:
         """The next part, which may be empty. Each call is short."""
         return next(self._parts, None)
 
-    def _read_all(self) -> Iterator[Part]:
+    def _read_all(self) -> Iterator[list[Row]]:
+        sums, last = Sums(), None
         try:
             self._header = header = find_header(list(islice(self._lines(), TOP_LINES)))
             self.ignored_columns, self._currency = header.ignored, header.currency_in(header.titles)
             self._file.seek(0)
-            yield from self._read_rows(islice(self._lines(), header.last_line, None), header)
-            if not self.faults:
-                self._check_last_row()
+            for part in self._read_rows(islice(self._lines(), header.last_line, None), header):
+                self.rows += len(part)
+                sums.add(part)
+                last = part[-1] if part else last
+                yield part
+            if self.faults:
+                return
+            if last is None:
+                raise BadFile(header.line, "there are no rows under the header")
+            if sums.are_repeated_by(last):
+                raise BadFile(
+                    last[0],
+                    f"{shown(last[1])} adds up the rows above it, so it seems to be a row of "
+                    "totals: remove the row or, if it is a product, move it up",
+                )
         except BadFile as error:
             self.faults.append(error.fault)
 
@@ -88,14 +88,14 @@ class Sheet:
             # Files that were joined end to end have a byte-order mark in the middle.
             yield line.lstrip("\ufeff")
 
-    def _read_rows(self, lines: Iterator[str], header: Header) -> Iterator[Part]:
+    def _read_rows(self, lines: Iterator[str], header: Header) -> Iterator[list[Row]]:
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
         # A column with no title could hide the second half of a number in any row.
         width = -1 if header.numbers_before_untitled else len(header.titles)
         self._line = below_header = header.last_line + 1
-        part, seen = Part(), 0
+        part: list[Row] = []
         try:
-            for row in reader:
+            for seen, row in enumerate(reader, 1):
                 line, self._line = self._line, below_header + reader.line_num
                 try:
                     if self._line - line > 1:
@@ -103,43 +103,37 @@ class Sheet:
                     if "".join(row).strip():
                         if len(row) != width:
                             self._check_width(row)
-                        self._add(part, line, row)
+                        part.append(self._check(line, row))
                 except ValueError as error:
                     if not self._holds_no_data(line, row):
                         self.faults.append(Fault(line, str(error)))
                         if len(self.faults) == MAX_FAULTS:
                             break
-                if (seen := seen + 1) == PART_ROWS:
-                    yield self._finish(part)
-                    part, seen = Part(), 0
+                if seen % PART_ROWS == 0:
+                    yield part
+                    part = []
         except csv.Error as error:
             raise BadFile(
                 self._line,
                 f"the quotes do not pair up ({error}): the file is cut short, or a quote inside "
                 "a quoted cell is not doubled",
             ) from None
-        yield self._finish(part)
+        yield part
 
-    def _add(self, part: Part, line: int, row: list[str]) -> None:
+    def _check(self, line: int, row: list[str]) -> Row:
         places = self._header.places
         # A short row is never padded, as the header may have thousands of columns.
         length = len(row)
         sku = self._skus(row[at] if (at := places["sku"]) < length else "")
         quantity = self._quantities(row[at] if (at := places["quantity"]) < length else "")
-        if len(places) > 2:
-            name = price = None
-            if places.get("name", length) < length:
-                name = self._names(row[places["name"]])
-            if places.get("price", length) < length:
-                price, currency = self._prices(row[places["price"]])
-                self._agree(currency)
-                if price and places.get("currency", length) < length:
-                    self._agree(cells.currency(row[places["currency"]]))
-            part.names.append(name)
-            part.prices.append(price)
-        part.lines.append(line)
-        part.skus.append(sku)
-        part.quantities.append(quantity)
+        name = self._names(row[at]) if (at := places.get("name", length)) < length else None
+        price = None
+        if (at := places.get("price", length)) < length:
+            price, currency = self._prices(row[at])
+            self._agree(currency)
+        if price and (at := places.get("currency", length)) < length:
+            self._agree(cells.currency(row[at]))
+        return line, sku, quantity, name, price
 
     def _agree(self, currency: Currency | None) -> None:
         if currency:
@@ -165,27 +159,6 @@ class Sheet:
             raise ValueError(
                 f"the row has {length} cells, but the header has {width}: "
                 f"put quotes around a value that holds {header.delimiter!r}"
-            )
-
-    def _finish(self, part: Part) -> Part:
-        self.rows += len(part.lines)
-        if part.lines:
-            self._sums.add(part.quantities, part.prices)
-            self._last_part = part
-        return part
-
-    def _check_last_row(self) -> None:
-        if not self.rows:
-            raise BadFile(self._header.line, "there are no rows under the header")
-        last = self._last_part
-        sku, quantity = last.skus[-1], last.quantities[-1]
-        if last.names and self._sums.are_repeated_by(
-            sku, quantity, last.names[-1], last.prices[-1]
-        ):
-            raise BadFile(
-                last.lines[-1],
-                f"{shown(sku)} adds up the rows above it, so it seems to be a row of totals: "
-                "remove the row or, if it is a product, move it up",
             )
 
     def _holds_no_data(self, line: int, row: list[str]) -> bool:

@@ -12,6 +12,7 @@ _ENCODINGS = ["utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "utf_32"
 
 def as_text(file: BinaryIO) -> io.TextIOWrapper:
     """Every byte decides, in bounded memory. Meanwhile the library keeps a copy in TMPDIR."""
+    file.seek(0)
     found = bytesense.from_fp(
         file, cp_isolation=_ENCODINGS, encoding_hint="cp1252", enable_fallback=False
     )

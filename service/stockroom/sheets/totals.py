@@ -1,8 +1,8 @@
 """Telling a row of totals from a product: by its word or, in any language, by its sums."""
 
 import math
-import operator
-from collections.abc import Sequence
+
+from stockroom.fields import Row
 
 _WORDS = {
     *("total", "totals", "subtotal", "sub-total", "grand total", "sum", "totale", "totali"),
@@ -27,15 +27,17 @@ class Sums:
         self._rows = self._units = 0
         self._prices = self._value = 0.0
 
-    def add(self, quantities: Sequence[int], prices: Sequence[str | None]) -> None:
-        amounts = [float(price or 0) for price in prices]
-        self._rows += len(quantities)
-        self._units += sum(quantities)
-        self._prices += sum(amounts)
-        self._value += sum(map(operator.mul, quantities, amounts))
+    def add(self, rows: list[Row]) -> None:
+        self._rows += len(rows)
+        for _, _, quantity, _, price in rows:
+            self._units += quantity
+            if price:
+                self._prices += float(price)
+                self._value += float(price) * quantity
 
-    def are_repeated_by(self, sku: str, quantity: int, name: str | None, price: str | None) -> bool:
-        """For the last row added. One matching sum is often chance, so it takes more than that."""
+    def are_repeated_by(self, last: Row) -> bool:
+        """One matching sum is often chance, so it takes more than that."""
+        _, sku, quantity, name, price = last
         if self._rows < 3 or self._units != 2 * quantity or not quantity:
             return False
         if len(sku) < 4 or any(map(str.isdigit, sku)):
