@@ -269,7 +269,7 @@ def test_a_name_in_utf8_among_windows_1252_is_refused(name):
     assert fault_of(data).startswith("3: the name")
 
 
-@pytest.mark.parametrize("name", ["NESCAFÉ®", "CAFÉ™ 200 g", "Fuß“", "MALMÖ®"])
+@pytest.mark.parametrize("name", ["NESCAFÉ®", "CAFÉ™ 200 g", "Fuß“", "MALMÖ®", "Pipe Ø½", "Ü®"])
 def test_windows_1252_that_is_valid_utf8_by_chance_is_refused(name):
     data = f"sku,qty,name\ntea,1,{name}\n".encode("cp1252")
     assert "byte-order mark" in fault_of(data)
@@ -278,7 +278,7 @@ def test_windows_1252_that_is_valid_utf8_by_chance_is_refused(name):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("name", ["5€", "ÅÄÖ", "éééé", "緑茶です", "🍵" * 50, "Зелёный", "Şəki"])
+@pytest.mark.parametrize("name", ["5€", "ÅÄÖ", "éééé", "緑茶です", "🍵" * 50, "чай", "Şəki", "5 م"])
 def test_no_text_is_too_odd_for_its_encoding(name, encoding):
     for count in 1, 500:
         data = ("SKU\tQTY\tNAME\r\n" + f"A-1\t12\t{name}\r\n" * count).encode(encoding)

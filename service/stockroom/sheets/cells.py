@@ -29,8 +29,11 @@ _MISREAD = {
         # How UTF-8's letters and signs begin.
         r"|[Â-ÅÎ-Ñâ][^\x00-\x7fÀ-ÿ]|[à-ï][^\x00-\x7f\xa0À-ÿ][^\x00-\x7fÀ-ÿ]"
     ),
-    # What becomes of Windows-1252's CAFÉ® and Fuß“.
-    "utf_8": re.compile(r"[A-Z]{2}[\u0240-\u02af]|[A-Za-z][\u0480-\u07ff](?![^\x00-\x7f])"),
+    # What becomes of Windows-1252's CAFÉ®, Fuß“ and Ø½.
+    "utf_8": re.compile(
+        r"[A-Z]{2}[\u0240-\u02af]|[A-Za-z][\u0480-\u07ff](?![^\x00-\x7f])"
+        r"|(?<![^\x00-\x7f])[\u05f5-\u05ff\u063b-\u063f\u0700-\u07ff](?![^\x00-\x7f])"
+    ),
 }
 
 _PLAIN_PRICE = re.compile(r"(?:0|[1-9][0-9]{0,9})(?:[.,][0-9]{1,2})?").fullmatch
