@@ -66,6 +66,17 @@ def test_the_group_serves_through_the_notice_until_a_second_ctrl_c(group):
     assert process.output.count("lifespan closed") == 2
 
 
+def test_an_automatic_notice_lasts_while_a_worker_cannot_read_its_requests(group):
+    with group("--notice", "auto", "--grace", "10m") as process:
+        os.kill(frozen := pids(process)[0], signal.SIGSTOP)
+        process.signal()
+        process.wait_for("Draining")
+        time.sleep(1.5)  # a notice that had seen no request would be over by now
+        assert get(process.url, "/readyz").status == 503
+        os.kill(frozen, signal.SIGCONT)
+        assert process.wait() == 0
+
+
 def test_a_worker_that_outlasts_the_budget_is_killed_and_named(group):
     with group("--grace", 10) as process, in_flight(process, "/hold-gil"):
         assert process.stop() == 124

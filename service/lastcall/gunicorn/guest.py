@@ -13,7 +13,7 @@ from lastcall.core.events import Event, PhaseBegan, log_event
 from lastcall.core.own_threads import in_thread
 from lastcall.core.phases import Phase
 from lastcall.core.report import Report
-from lastcall.gunicorn.master import Ended, Member, State, master
+from lastcall.gunicorn.master import Mailbox, State, ended, master
 from lastcall.parent.link import Stop
 from lastcall.parent.publisher import Publisher
 from lastcall.parent.reports import report_of
@@ -30,11 +30,11 @@ class LoneWorker(Program):
     def __init__(
         self,
         settings: Settings,
-        member: Member,
+        mailbox: Mailbox,
         loop: asyncio.AbstractEventLoop,
         sockets: Sequence[socket.socket],
     ) -> None:
-        self._member = member
+        self._mailbox = mailbox
         settings = replace(settings, admin_port=None, control=None)
         super().__init__(settings, alone(settings, "", publish=self._publish), loop, sockets)
         self.runtime.group_serves_on = True
@@ -59,14 +59,14 @@ class LoneWorker(Program):
     def stop(self, stop: Stop) -> None:
         """It has a notice only if the master is stopping too."""
         if serving := master().state is State.SERVING:
-            self._member.accepting = False  # now, since the loop may be blocked for a while yet
+            self._mailbox.accepting.value = False  # now, since the loop may stay blocked
         super().stop(stop._replace(whole=not serving and not self.runtime.stop))
 
     def _tell_master(self, event: Event) -> None:
         if not isinstance(event, PhaseBegan):
             return
         if event.phase in (Phase.RUNNING, Phase.REQUESTS):
-            self._member.accepting = event.phase is Phase.RUNNING
+            self._mailbox.accepting.value = event.phase is Phase.RUNNING
         elif event.phase is Phase.NOTICE:
             self._begin_notice()
 
@@ -74,7 +74,7 @@ class LoneWorker(Program):
         self._share_last_request()
         if self.runtime.group_serves_on:
             # In this order, since a master that is stopping may have just counted on this worker.
-            self._member.accepting = False
+            self._mailbox.accepting.value = False
             self.runtime.group_serves_on = master().state is State.SERVING
         elif master().state is State.SERVING:
             with suppress(OSError):  # `life.request_stop()` is for the whole server
@@ -90,7 +90,7 @@ class LoneWorker(Program):
         whole, failed = master().state is not State.SERVING, self.runtime.startup_error is not None
         error = "start-up failed" if failed else None
         stop = Stop(report.reason, self.runtime.stop.at, whole=whole, error=error)
-        self._member.write(stop, report)
+        self._mailbox.write(stop, report)
         if not whole:
-            Publisher(self.settings).append(report_of(Ended(os.getpid(), stop, report)))
+            Publisher(self.settings).append(report_of(ended(os.getpid(), stop, report)))
             log_event(report)

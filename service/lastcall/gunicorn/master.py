@@ -8,14 +8,14 @@ import asyncio
 import json
 import mmap
 import os
-import signal
 import tempfile
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from ctypes import c_bool, c_byte, c_double
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from gunicorn.arbiter import Arbiter
@@ -25,6 +25,7 @@ from lastcall.core.events import LEVELS
 from lastcall.core.report import Report, WorkReport
 from lastcall.http.listener import seal
 from lastcall.http.sockets import has_queue
+from lastcall.parent.child import Member
 from lastcall.parent.link import ADDRESS, Stop
 from lastcall.parent.publisher import Publisher
 from lastcall.parent.reports import merge
@@ -38,54 +39,43 @@ class State(IntEnum):
     CLOSING = 2  # and the sockets close with it
 
 
-class Ended:
-    """A worker that has gone, with its report or without."""
-
-    killed = False
-    departure = "ended without a report"
-
-    def __init__(self, pid: int, stop: Stop | None = None, report: Report | None = None) -> None:
-        self.pid, self.stop, self.died = pid, stop, not report
-        self.said: dict[str, Any] = {"report": report} if report else {"phase": "requests"}
-        self.status: int | None = report.exit_code if report else -signal.SIGKILL
-        self.ended: float | None = stop.at + report.seconds if stop and report else time.monotonic()
+def ended(pid: int, stop: Stop, report: Report) -> Member:
+    said = {"report": report}
+    return Member(pid, said, stop, status=report.exit_code, ended=stop.at + report.seconds)
 
 
-class Member:
+def _shared(kind: Any) -> Any:
+    """A number whose `value` every fork sees."""
+    return kind.from_buffer(mmap.mmap(-1, 8))
+
+
+class Mailbox:
     """What a worker tells its master. It is made before the fork."""
 
     def __init__(self, folder: str | None) -> None:
+        self.accepting = _shared(c_bool)
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close).atexit = False
-        self._accepting = mmap.mmap(-1, 1)
-
-    @property
-    def accepting(self) -> bool:
-        return bool(self._accepting[0])
-
-    @accepting.setter
-    def accepting(self, value: bool) -> None:
-        self._accepting[0] = value
 
     def write(self, stop: Stop, report: Report) -> None:
         """As JSON, since a master that is root must not unpickle what a worker wrote."""
         self._file.write(json.dumps([stop, report.as_dict()]).encode())
 
-    def read(self, pid: int) -> Ended:
+    def read(self, pid: int) -> Member:
         self._file.seek(0)
         try:
             stop, report = json.loads(self._file.read())
-            return Ended(pid, Stop(*stop), Report.from_dict(report))
+            return ended(pid, Stop(*stop), Report.from_dict(report))
         except (ValueError, TypeError, LookupError):
-            return Ended(pid)
+            return Member(pid, {"phase": "requests"}, ended=time.monotonic())
 
 
 class Master:
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self._state = mmap.mmap(-1, 1)  # every fork shares it
-        self._last_request = memoryview(mmap.mmap(-1, 8)).cast("d")
-        self._members: weakref.WeakKeyDictionary[Any, Member] = weakref.WeakKeyDictionary()
+        self._state = _shared(c_byte)
+        self._last_request = _shared(c_double)
+        self._mailboxes: weakref.WeakKeyDictionary[Any, Mailbox] = weakref.WeakKeyDictionary()
         self._settings: Callable[[], Settings] = Settings
         self._has_failed = False
         if ADDRESS in os.environ:
@@ -95,18 +85,18 @@ class Master:
 
     @property
     def state(self) -> State:
-        return State(self._state[0])
+        return State(self._state.value)
 
     def last_request(self, own: float | None) -> float | None:
         """In a worker: shares when its last request came, and returns the latest of any worker."""
-        if own and own > self._last_request[0]:
-            self._last_request[0] = own
-        return self._last_request[0] or None
+        if own and own > self._last_request.value:
+            self._last_request.value = own
+        return self._last_request.value or None
 
-    def add(self, worker: Any, settings: Callable[[], Settings]) -> Member:
+    def add(self, worker: Any, settings: Callable[[], Settings]) -> Mailbox:
         self._settings = settings
-        self._members[worker] = member = Member(worker.cfg.worker_tmp_dir)
-        return member
+        self._mailboxes[worker] = mailbox = Mailbox(worker.cfg.worker_tmp_dir)
+        return mailbox
 
     def _halt(self, halt: Callable[..., None]) -> Callable[..., None]:
         """It calls `stop`, but only after a while."""
@@ -123,16 +113,16 @@ class Master:
             began = time.monotonic()
             self._announce(arbiter)
             lost = self._see_to_the_queue(arbiter, may_start=graceful and not self._has_failed)
-            members = {
-                pid: self._members.pop(worker)
+            mailboxes = {
+                pid: self._mailboxes.pop(worker)
                 for pid, worker in arbiter.WORKERS.items()
-                if worker in self._members
+                if worker in self._mailboxes
             }
             try:
                 stop(arbiter, graceful)
             finally:
-                if members or lost:
-                    workers = [member.read(pid) for pid, member in members.items()]
+                if mailboxes or lost:
+                    workers = [mailbox.read(pid) for pid, mailbox in mailboxes.items()]
                     self._publish(_joined(workers, lost, began), arbiter.log)
 
         return reported
@@ -140,12 +130,12 @@ class Master:
     def _announce(self, arbiter: Any) -> None:
         if not (arbiter.reexec_pid or arbiter.master_pid):
             passed_in = any(isinstance(each, int) for each in arbiter.cfg.address)
-            self._state[0] = State.STOPPING if arbiter.systemd or passed_in else State.CLOSING
+            self._state.value = State.STOPPING if arbiter.systemd or passed_in else State.CLOSING
 
     def _see_to_the_queue(self, arbiter: Any, *, may_start: bool) -> list[WorkReport]:
         """The stop closes the sockets. If no worker accepts, one is started for those who wait."""
-        members = filter(None, map(self._members.get, arbiter.WORKERS.values()))
-        if self.state is not State.CLOSING or any(each.accepting for each in members):
+        mailboxes = filter(None, map(self._mailboxes.get, arbiter.WORKERS.values()))
+        if self.state is not State.CLOSING or any(each.accepting.value for each in mailboxes):
             return []
         sockets = [listener.sock for listener in arbiter.LISTENERS]
         is_wanted = may_start and any(map(has_queue, sockets))
@@ -157,12 +147,14 @@ class Master:
         return []
 
     def _publish(self, report: Report, log: Any) -> None:
-        log.error_log.log(LEVELS[report.verdict], "%s", report)
+        settings = Settings()
         with suppress(SettingsError):  # each worker has said what is wrong
-            Publisher(self._settings()).publish(report, time.monotonic() + 1, log=False)
+            settings = self._settings()
+        publisher = Publisher(settings, partial(log.error_log.log, LEVELS[report.verdict], "%s"))
+        publisher.publish(report, time.monotonic() + 1)
 
 
-def _joined(workers: list[Ended], lost: list[WorkReport], began: float) -> Report:
+def _joined(workers: list[Member], lost: list[WorkReport], began: float) -> Report:
     stops = [each.stop for each in workers if each.stop]
     reason = max(stops, key=lambda each: each.whole).reason if stops else "gunicorn stopped"
     return merge(Stop(reason, began), workers, lost)

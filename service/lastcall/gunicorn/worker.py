@@ -45,7 +45,7 @@ class Worker(base.Worker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._member = master().add(self, lambda: self._resolve()[0])
+        self._mailbox = master().add(self, lambda: self._resolve()[0])
 
     def init_signals(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the guest has them
@@ -72,7 +72,7 @@ class Worker(base.Worker):
         if parent:
             self._guest = guest = Program(settings, parent, loop, sockets)
         else:
-            self._guest = guest = LoneWorker(settings, self._member, loop, sockets)
+            self._guest = guest = LoneWorker(settings, self._mailbox, loop, sockets)
         self._server = HttpServer(config, guest, own_queue=self.cfg.reuse_port)
         guest.runtime.listeners.append(self._on_event)
         signal.signal(signal.SIGABRT, self.handle_abort)

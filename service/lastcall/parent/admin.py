@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from functools import partial
 from socket import socket
 
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from lastcall.asgi.probes import phase_response, readiness_response
 from lastcall.asgi.responses import Response, problem
@@ -18,13 +18,12 @@ from lastcall.asgi.types import Receive, Scope, Send
 from lastcall.core.checks import results_from
 from lastcall.core.events import logger
 from lastcall.core.own_threads import in_thread
-from lastcall.core.phases import Phase
 from lastcall.http.connections import Connections
 from lastcall.http.listener import Listener, bind_tcp, url_of
 from lastcall.http.service import Options
+from lastcall.parent.guests import Guests
 from lastcall.parent.metrics import Page
-from lastcall.parent.overview import ANSWER, status
-from lastcall.parent.rotation import Rotation
+from lastcall.parent.overview import ask_all, ask_any, status
 
 _PROBE = 5.0
 
@@ -32,12 +31,12 @@ Headers = list[tuple[str, str]]
 
 
 class AdminPort:
-    def __init__(self, host: str, port: int, rotation: Rotation) -> None:
+    def __init__(self, host: str, port: int, guests: Guests) -> None:
         """Raises `StartupError` if it cannot listen."""
-        self._rotation, self._guests = rotation, rotation.guests
-        self._page = Page(rotation)
+        self._guests = guests
+        self._page = Page(guests)
         self._closed: Future[None] = Future()
-        settings = rotation.guests.settings
+        settings = guests.settings
         self._routes: dict[str, Callable[[Headers], Response]] = {
             settings.livez_path or "/livez": self._liveness,
             settings.readyz_path or "/readyz": self._readiness,
@@ -88,24 +87,24 @@ class AdminPort:
 
     def _liveness(self, headers: Headers) -> Response:
         """While they run, the guests are well if the event loop of any of them turns."""
-        well = self._rotation.first_answer("ping", None, _PROBE) or not self._guests.serving
+        well = ask_any(self._guests, "ping", None, _PROBE) or not self._guests.serving
         return phase_response(self._guests.phase, 200 if well else 503)
 
     def _readiness(self, headers: Headers) -> Response:
         """The first guest to answer says what the app's own route does."""
-        rotation = self._rotation
+        guests = self._guests
 
         def response(own: int) -> Response:
-            checks = results_from(rotation.checks)
-            return readiness_response(self._guests.phase, rotation.cordoned, checks, own)
+            checks = results_from(guests.checks)
+            return readiness_response(guests.phase, guests.cordoned, checks, own)
 
-        if self._guests.phase is not Phase.RUNNING or response(200).status != 200:
+        if response(200).status != 200:
             return response(503)
-        return response(rotation.first_answer("ready", headers, _PROBE) or 503)
+        return response(ask_any(guests, "ready", headers, _PROBE) or 503)
 
     def _metrics(self, headers: Headers) -> Response:
-        self._rotation.ask_all("metrics", ANSWER)
-        return Response(200, self._page.render(), CONTENT_TYPE_LATEST)
+        ask_all(self._guests, "metrics")
+        return Response(200, generate_latest(self._page), CONTENT_TYPE_LATEST)
 
     def _status(self, headers: Headers) -> Response:
-        return Response(200, json.dumps(status(self._rotation, stacks=False), indent=2).encode())
+        return Response(200, json.dumps(status(self._guests, "status"), indent=2).encode())

@@ -4,6 +4,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from lastcall.core.phases import Phase
@@ -11,18 +12,52 @@ from lastcall.core.report import Report
 from lastcall.parent.link import Link, Stop
 
 
-class Child:
+@dataclass(eq=False)
+class Member:
+    """What a report needs to know of a guest, or of a worker of gunicorn's."""
+
+    pid: int
+    said: dict[str, Any] = field(default_factory=dict)  # the last value of each topic
+    stop: Stop | None = None
+    killed: bool = False
+    status: int | None = None  # the exit code, or minus the signal's number, if known
+    ended: float | None = None
+
+    @property
+    def phase(self) -> Phase:
+        return Phase(self.said.get("phase", Phase.STARTING))
+
+    @property
+    def report(self) -> Report | None:
+        return self.said.get("report")
+
+    @property
+    def died(self) -> bool:
+        """It has ended, and not as its report said that it would."""
+        if self.report and "done" in self.said:
+            return not self.killed and self.status not in (None, self.report.exit_code)
+        as_said = self.report and self.status == self.report.exit_code
+        return self.ended is not None and not as_said
+
+    @property
+    def departure(self) -> str:
+        """Why it is leaving, to follow its name."""
+        if self.stop and self.stop.error:
+            return f"could not start: {self.stop.error}"
+        if not self.died:
+            return f"stopped: {self.stop.reason if self.stop else 'no reason given'}"
+        if self.killed:
+            return "was killed, because it outlasted its time to stop"
+        return how_it_ended(self.status)
+
+
+class Child(Member):
     def __init__(self, pid: int, link: Link) -> None:
-        self.pid = pid
+        super().__init__(pid)
         self.link = link
-        self.said: dict[str, Any] = {}  # the last value of each topic
         self.joined: float | None = None  # when it began to serve
-        self.stop: Stop | None = None
         self.deadline = float("inf")  # when it is killed
-        self.retired = False
-        self.killed = False
-        self.status: int | None = None  # the exit code, or minus the signal's number, if known
-        self.ended: float | None = None
+        self.retired = self.hung_up = False
         self._heard: Counter[str] = Counter()
         self._asked: set[str] = set()
 
@@ -47,16 +82,8 @@ class Child:
         return lambda: self._heard[topic] > before
 
     @property
-    def phase(self) -> Phase:
-        return Phase(self.said.get("phase", Phase.STARTING))
-
-    @property
     def started(self) -> bool:
         return "started" in self.said
-
-    @property
-    def report(self) -> Report | None:
-        return self.said.get("report")
 
     @property
     def leaving(self) -> bool:
@@ -73,25 +100,6 @@ class Child:
     @property
     def state(self) -> str:
         return "stopping" if self.leaving else "serving" if self.serving else "starting"
-
-    @property
-    def died(self) -> bool:
-        """It has ended, and not as its report said that it would."""
-        if self.report and "done" in self.said:
-            return not self.killed and self.status not in (None, self.report.exit_code)
-        as_said = self.report and self.status == self.report.exit_code
-        return self.ended is not None and not as_said
-
-    @property
-    def departure(self) -> str:
-        """Why it is leaving, to follow its name."""
-        if self.stop and self.stop.error:
-            return f"could not start: {self.stop.error}"
-        if not self.died:
-            return f"stopped: {self.stop.reason if self.stop else 'no reason given'}"
-        if self.killed:
-            return "was killed, because it outlasted its time to stop"
-        return how_it_ended(self.status)
 
 
 def how_it_ended(status: int | None) -> str:

@@ -8,7 +8,6 @@ nor a sidecar leave while it is needed.
 import os
 import signal
 import socket
-import struct
 import sys
 import time
 from contextlib import suppress
@@ -20,7 +19,7 @@ from lastcall.core.report import Outcome, WorkReport
 from lastcall.parent import processes
 from lastcall.parent.child import Child, how_it_ended, shell_code
 from lastcall.parent.guests import Guests, pass_on
-from lastcall.parent.link import Link, Stop
+from lastcall.parent.link import Link, Stop, accepted
 from lastcall.parent.reports import report_of
 from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS
@@ -59,19 +58,14 @@ class Command(Guests):
         self._undrained: set[int] = set()  # processes with a server that is left to uvicorn
         self._had_guests = False
         self._departed: list[Child] = []  # before any stop: the last, and some that lost work
-        self.has_group(pid)
+        self.groups.add(pid)
 
     def start(self) -> str:
         in_thread(self._accept)
         return super().start()
 
     def _accept(self) -> None:
-        while True:
-            try:
-                sock = self._door.accept()[0]
-            except OSError:  # out of descriptors
-                time.sleep(0.1)
-                continue
+        for sock in accepted(self._door):
             if not (pid := _descendant(sock)):
                 sock.close()
                 continue
@@ -116,9 +110,8 @@ class Command(Guests):
                     theirs.update(own, *map(processes.descendants_of, own))
                     if not needs_a_worker:
                         self._signal(processes.ancestors_of(child.pid)[:-1], signum)
+                self.tell_all("release")
                 waiting = self.children.copy()
-                for child in waiting:
-                    child.link.send("release")
                 self.until(lambda: all(each.ended for each in waiting))  # noqa: B023
             elif self.exiting or time.monotonic() >= deadline:
                 seconds = round(time.monotonic() - self.stop.at, 3)
@@ -209,7 +202,6 @@ class Command(Guests):
         if "undrained" in child.said and not self.stop:  # it came only to say so
             self._undrained.add(child.pid)
             self.children.remove(child)
-            child.link.socket.close()
         else:
             self.end(child, child.status)
 
@@ -259,9 +251,8 @@ def _descendant(sock: socket.socket) -> int | None:
     with suppress(OSError):
         if sys.platform != "linux":
             return sock.getsockopt(0, 2)  # LOCAL_PEERPID. Here the socket's folder is private.
-        pid: int = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[
-            0
-        ]
+        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid = int.from_bytes(credentials[:4], sys.byteorder)
         if os.getpid() in processes.ancestors_of(pid):
             return pid
     return None

@@ -9,7 +9,6 @@ import os
 import signal
 import socket
 import stat
-import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -18,11 +17,9 @@ from lastcall.core.errors import Refused, StartupError
 from lastcall.core.events import logger
 from lastcall.core.forks import keep_from_children
 from lastcall.core.own_threads import in_thread
-from lastcall.core.report import Report
-from lastcall.parent.guests import Stopping
-from lastcall.parent.link import Stop
-from lastcall.parent.overview import ANSWER, status
-from lastcall.parent.rotation import Rotation
+from lastcall.parent.guests import Guests, Stopping
+from lastcall.parent.link import Stop, accepted
+from lastcall.parent.overview import ask_all, status
 
 _LONGEST_REQUEST = 4096
 _CLIENT_TIMEOUT = 10.0
@@ -30,14 +27,11 @@ _VERDICT_TIMEOUT = 0.05
 
 
 class ControlSocket:
-    def __init__(self, path: str, rotation: Rotation) -> None:
+    def __init__(self, path: str, guests: Guests) -> None:
         """Raises `StartupError` if it cannot listen at `path`."""
         self._path = path
-        self._rotation = rotation
-        self._awaiting_verdict: list[socket.socket] = []
-        self._told: list[socket.socket] = []
-        self._verdict: dict[str, Any] | None = None
-        self._lock = threading.Lock()
+        self._guests = guests
+        self._stoppers: list[socket.socket] = []  # the clients who wait for the verdict
         self._socket = socket.socket(socket.AF_UNIX)
         try:
             _make_way(path)
@@ -52,43 +46,27 @@ class ControlSocket:
         keep_from_children(self._socket)
         in_thread(self._listen)
 
-    def conclude(self, report: Report) -> None:
-        """Give the verdict to those who asked for the stop."""
-        with self._lock:
-            self._verdict = {
-                "verdict": report.verdict,
-                "clean": report.clean,
-                "exit_code": report.exit_code,
-                "report": str(report),
-            }
-            while self._awaiting_verdict:
-                self._give_verdict(self._awaiting_verdict.pop())
-
     def close(self) -> None:
-        with self._socket, suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # which ends the wait in `accept`
-        with suppress(OSError):
-            if os.path.samestat(self._file, os.stat(self._path)):  # or else it is a successor's
-                os.unlink(self._path)
-        for client in self._told:
-            client.close()
+        with self._guests.lock:
+            with self._socket, suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # which ends the wait in `accept`
+            with suppress(OSError):
+                if os.path.samestat(self._file, os.stat(self._path)):  # or it is a successor's
+                    os.unlink(self._path)
+            for client in self._stoppers:
+                with client:
+                    _send(client, self._verdict(), _VERDICT_TIMEOUT)
 
     def _listen(self) -> None:
-        while not self._verdict or self._socket.fileno() != -1:
-            try:
-                client = self._socket.accept()[0]
-            except OSError:  # out of descriptors
-                time.sleep(0.1)
-            else:
-                in_thread(self._serve, client)
+        for client in accepted(self._socket):
+            in_thread(self._serve, client)
 
     def _serve(self, client: socket.socket) -> None:
         client.settimeout(_CLIENT_TIMEOUT)
-        with client, suppress(OSError):
-            with client.makefile("rb") as stream:
-                line = stream.readline(_LONGEST_REQUEST)
+        with client, suppress(OSError), client.makefile("rb") as stream:
+            line = stream.readline(_LONGEST_REQUEST)
             try:
-                with self._rotation.guests.lock:
+                with self._guests.lock:
                     answer = self._obey(_parse(line), client)
             except Stopping:
                 answer = {"error": "the process is stopping"}
@@ -98,22 +76,24 @@ class ControlSocket:
                 logger.exception("A command of lastcall ctl failed")
                 answer = {"error": f"the command failed with {type(error).__name__}; see the log"}
             if answer is not None:
-                _send(client, answer)
+                _send(client, answer, _CLIENT_TIMEOUT)
 
-    def _obey(self, request: dict[str, Any], client: socket.socket) -> dict[str, Any] | None:
-        guests, rotation = self._rotation.guests, self._rotation
+    def _obey(self, request: object, client: socket.socket) -> dict[str, Any] | None:
+        guests = self._guests
         match request:
             case {"command": "status"}:
-                return status(self._rotation, stacks=True)
+                return status(guests, "stacks")
+            case {"command": "stop"} if self._socket.fileno() == -1:
+                return self._verdict()
             case {"command": "stop"}:
-                self._await_verdict(client.dup())
+                self._stoppers.append(client.dup())
                 guests.request_stop(Stop("lastcall ctl stop", time.monotonic(), signal.SIGTERM))
                 return None
             case _ if guests.stop:
                 raise Stopping
             case {"command": "cordon" | "uncordon" as command}:
-                rotation.cordon(command == "cordon")
-                rotation.ask_all("ping", ANSWER)  # by its answer, a guest has obeyed
+                guests.cordon(command == "cordon")
+                ask_all(guests, "ping")  # by its answer, a guest has obeyed
             case {"command": "reload"}:
                 guests.reload()
             case {"command": "workers", "count": int(count)} if count > 0:
@@ -122,29 +102,23 @@ class ControlSocket:
                 raise Refused("this process does not know that command")
         return {}
 
-    def _await_verdict(self, client: socket.socket) -> None:
-        with self._lock:
-            if self._verdict:
-                self._give_verdict(client)
-            else:
-                self._awaiting_verdict.append(client)
-
-    def _give_verdict(self, client: socket.socket) -> None:
-        client.settimeout(_VERDICT_TIMEOUT)
-        with suppress(OSError):
-            _send(client, self._verdict)
-        self._told.append(client)  # its closing tells the client that all is over
+    def _verdict(self) -> dict[str, Any]:
+        report = self._guests.report
+        fields = {name: getattr(report, name) for name in ("verdict", "clean", "exit_code")}
+        return {**fields, "report": str(report)}
 
 
-def _parse(line: bytes) -> Any:
+def _parse(line: bytes) -> object:
     try:
         return json.loads(line)
     except (ValueError, RecursionError):
         raise Refused("a request is one line of JSON; use lastcall ctl") from None
 
 
-def _send(client: socket.socket, answer: object) -> None:
-    client.sendall(json.dumps(answer).encode() + b"\n")
+def _send(client: socket.socket, answer: object, timeout: float) -> None:
+    client.settimeout(timeout)
+    with suppress(OSError):
+        client.sendall(json.dumps(answer).encode() + b"\n")
 
 
 def _make_way(path: str) -> None:

@@ -144,7 +144,7 @@ class Group(Guests):
     def _end_its_children(self, child: Child) -> None:
         with self.unlocked():
             processes.end(lambda: [-child.pid] * processes.send(-child.pid, 0), 1.0)
-        self._groups.discard(child.pid)
+        self.groups.discard(child.pid)
         os.close(self._lifelines.pop(child))
 
     def reload(self) -> None:
@@ -303,7 +303,7 @@ class Group(Guests):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         pid, worker.returncode = worker.pid, 0  # `reap` waits for it, so `subprocess` must not
         lifeline.tie(pid)
-        self.has_group(pid)
+        self.groups.add(pid)
         logger.info("Worker %d is starting", pid)
         child = self.admit(pid, Link(ours), assignment=self.assignment["worker"])
         self._lifelines[child] = lifeline.ours

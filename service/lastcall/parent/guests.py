@@ -17,7 +17,7 @@ from lastcall.core.errors import Refused
 from lastcall.core.events import logger
 from lastcall.core.own_threads import in_thread
 from lastcall.core.phases import Phase
-from lastcall.core.report import Outcome, WorkReport
+from lastcall.core.report import Outcome, Report, WorkReport
 from lastcall.parent import processes
 from lastcall.parent.child import Child, shell_code
 from lastcall.parent.link import Link, Stop
@@ -38,20 +38,23 @@ class Guests:
     sealed = False  # the parent has closed the listening sockets to new connections
     has_verdict = True
     previous_verdict: str | None = None
+    report: Report | None = None  # once the stop is over
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.lock = threading.Condition()
         self.children: list[Child] = []  # until they have ended
-        self.listeners: list[Callable[[Child, str], None]] = []  # told of each message, and the end
+        # Told of each message, and of the end.
+        self.listeners: list[Callable[[Child, str], None]] = [self.on_change]
         self.phase = Phase.STARTING  # of them all together
+        self.cordoned = False
+        self.checks: dict[str, dict[str, Any]] = {}
         self.stop: Stop | None = None
         self.reported: list[Child] = []  # those that the stop's report is about
         self.failures: list[WorkReport] = []  # what went wrong outside any of them
         self.hurried = self.exiting = False  # by a second Ctrl-C, and by a third
         self.reloads: Counter[str] = Counter(complete=0, failed=0)
-        self._readers: dict[Child, threading.Thread] = {}
-        self._groups: set[int] = set()
+        self.groups: set[int] = set()  # each child leads one, in which its own children stay
 
     def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         return bool(self.lock.wait_for(condition, seconds))
@@ -101,9 +104,21 @@ class Guests:
         if self.stop:
             self.reported.append(child)
             self._note_stop(child, self.stop)
-        self._readers[child] = in_thread(self._listen, child)
+        if self.cordoned:
+            link.send("cordon", True)
+        if self.checks:
+            link.send("checks", self.checks)
+        in_thread(self._listen, child)
         self._tell(child, "admitted")
         return child
+
+    def tell_all(self, topic: str, value: object = None) -> None:
+        for child in self.children:
+            child.link.send(topic, value)
+
+    def cordon(self, on: bool) -> None:
+        self.cordoned = on
+        self.tell_all("cordon", on)
 
     def request_stop(self, stop: Stop) -> None:
         if not self.stop:
@@ -125,38 +140,44 @@ class Guests:
 
     def hurry(self, *, exit: bool) -> None:
         self.hurried, self.exiting = True, exit
-        for child in self.children:
-            child.link.send("hurry")
-            if exit:
-                self.kill_by(child, 0.0)
+        self.tell_all("hurry")
+        for child in self.children if exit else ():
+            self.kill_by(child, 0.0)
         self.lock.notify_all()
 
     def reap(self) -> None:
-        """Without the lock. Any child: the parent of every orphan is this process."""
+        """Any child: the parent of every orphan is this process."""
         for pid, status in processes.reap():
-            with self.lock:
-                readers = {each: self._readers[each] for each in self.children if each.pid == pid}
-            for child, reader in readers.items():
-                reader.join(0.1)
-                child.link.hang_up()  # a process that it left may hold the other end
-                reader.join()
-            with self.lock:
-                self.on_exit(pid, status)
-                self.lock.notify_all()
+            for child in [each for each in self.children if each.pid == pid]:
+                self._hear_out(child)
+            self.on_exit(pid, status)
+            self.lock.notify_all()
+
+    def _hear_out(self, child: Child) -> None:
+        self.until(lambda: child.hung_up, 0.1)
+        child.link.hang_up()  # a process that it left may hold the other end
+        self.until(lambda: child.hung_up)
 
     def _listen(self, child: Child) -> None:
-        for topic, value in child.link:
-            with self.lock:
-                child.hear(topic, value)
-                if topic == "stop":
-                    self._note_stop(child, stop := Stop(*value))
-                    if stop.whole or self.role == "sole":
-                        self.request_stop(stop)
-                elif topic == "give up":
-                    self.kill_by(child, 0.0)
-                self._tell(child, topic)
-        with self.lock:
-            self.on_hang_up(child)
+        try:
+            for topic, value in child.link:
+                with self.lock:
+                    self._hear(child, topic, value)
+        finally:
+            with self.lock, child.link.socket:
+                child.hung_up = True
+                self.lock.notify_all()
+                self.on_hang_up(child)
+
+    def _hear(self, child: Child, topic: str, value: Any) -> None:
+        child.hear(topic, value)
+        if topic == "stop":
+            self._note_stop(child, stop := Stop(*value))
+            if stop.whole or self.role == "sole":
+                self.request_stop(stop)
+        elif topic == "give up":
+            self.kill_by(child, 0.0)
+        self._tell(child, topic)
 
     def _note_stop(self, child: Child, stop: Stop) -> None:
         child.stop = (child.stop or stop)._replace(error=stop.error or (child.stop or stop).error)
@@ -190,31 +211,20 @@ class Guests:
             child.status, child.ended = status, time.monotonic()
             child.link.hang_up()
             self.children.remove(child)
-            self.run(self._close, child, self._readers.pop(child))
             self._tell(child, "ended")
 
-    def _close(self, child: Child, reader: threading.Thread) -> None:
-        with self.unlocked():
-            reader.join()
-        child.link.socket.close()
-
     def _tell(self, child: Child, topic: str) -> None:
-        self.on_change(child, topic)
         for listener in self.listeners:
             listener(child, topic)
         self.lock.notify_all()
 
-    def has_group(self, pid: int) -> None:
-        """A child leads a process group, in which its own children stay."""
-        self._groups.add(pid)
-
     def leftovers(self) -> list[int]:
         """Once no guest is left. It is called without the lock."""
-        self._groups = {each for each in self._groups if processes.send(-each, 0)}
+        self.groups = {each for each in self.groups if processes.send(-each, 0)}
         found = processes.descendants_of(os.getpid())
         if self.stop and self.stop.signum == signal.SIGINT:
             found = []  # as on any terminal, one with a group of its own lives on: a browser, say
-        return found or [-each for each in self._groups]
+        return found or [-each for each in self.groups]
 
     # What follows differs with the kind of guests.
 
@@ -249,11 +259,7 @@ class Guests:
 
     def on_hang_up(self, child: Child) -> None:
         """Its exit follows, unless the app has replaced itself with another program."""
-        if "stop" not in child.said:
-            self.run(self._signal_successor, child)
-
-    def _signal_successor(self, child: Child) -> None:
-        if not self.until(lambda: child.ended, 1):
+        if "stop" not in child.said and not self.until(lambda: child.ended, 1):
             child.said = {"replaced": True}
             self.until(lambda: child.stop or child.ended)
             if child.stop and not child.ended:
@@ -267,7 +273,7 @@ class Guests:
         return sum(pass_on(each.pid, signum) for each in self.children) > 0
 
     def signal_groups(self, signum: int) -> None:
-        for group in self._groups:
+        for group in self.groups:
             processes.send(-group, signum)
 
     def reload(self) -> None:

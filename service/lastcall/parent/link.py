@@ -32,7 +32,7 @@ import json
 import os
 import socket
 import threading
-from collections import deque
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -55,7 +55,6 @@ class Link:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         self.descriptors: list[int] = []
-        self._lines: deque[bytes] = deque()
         self._unread = bytearray()
         self._sending = threading.Lock()
         sock.settimeout(None)
@@ -72,7 +71,7 @@ class Link:
         return self
 
     def __next__(self) -> tuple[str, Any]:
-        while not self._lines:
+        while (end := self._unread.find(b"\n")) < 0:
             try:
                 data, descriptors, *_ = socket.recv_fds(self.socket, 1 << 16, _MOST_DESCRIPTORS)
             except OSError:
@@ -83,16 +82,23 @@ class Link:
                 os.set_inheritable(descriptor, False)
             self.descriptors += descriptors
             self._unread += data
-            if b"\n" in data:
-                *lines, self._unread = self._unread.split(b"\n")
-                self._lines += map(bytes, lines)
-        topic, value = json.loads(self._lines.popleft())
+        topic, value = json.loads(self._unread[:end])
+        del self._unread[: end + 1]
         return topic, value
 
     def hang_up(self) -> None:
         """Ends the reading at both ends, once each has read what was sent."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
+
+
+def accepted(listener: socket.socket) -> Iterator[socket.socket]:
+    """Each connection, until the listener is closed."""
+    while listener.fileno() != -1:
+        try:
+            yield listener.accept()[0]
+        except OSError:  # out of descriptors
+            time.sleep(0.1)
 
 
 def socket_address(text: str) -> str:

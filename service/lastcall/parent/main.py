@@ -59,7 +59,7 @@ def fork_guest() -> None:
     guests = Guests(settings)
     supervisor = Supervisor(guests, notifier, terms["host"])
     with guests.lock:
-        guests.has_group(pid)
+        guests.groups.add(pid)
         guests.admit(pid, link)
     _exit(_supervise(supervisor, signals))
 
@@ -85,10 +85,7 @@ def supervise_group(
         return _supervise(Supervisor(group, notifier, assignment["address"]["host"]), signals)
     from lastcall.parent.nested import Outer
 
-    group.has_verdict, notifier = False, Outer(outer)
-    supervisor = Supervisor(group, notifier, None)
-    notifier.follow(supervisor.rotation)
-    return _supervise(supervisor, signals)
+    return _supervise(Supervisor(group, Outer(outer, group), None), signals)
 
 
 def exec_command(command: Sequence[str], settings: Settings, logs: dict[str, Any]) -> NoReturn:
@@ -149,7 +146,7 @@ def _inherited_sockets() -> list[int]:
 
 def _supervise(supervisor: Supervisor, signals: Signals) -> int:
     signals.deliver_to(supervisor.on_signal)
-    supervisor.guests.reap()  # one may have ended before there was a handler
+    supervisor.on_signal(signal.SIGCHLD, 0)  # one may have ended before there was a handler
     return supervisor.run().exit_code or 0
 
 

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from prometheus_client import REGISTRY, Metric, generate_latest
+from prometheus_client import REGISTRY, Metric
 from prometheus_client.registry import Collector
 
 from lastcall.core.phases import Phase
 from lastcall.core.report import Verdict
 from lastcall.parent.child import Child
+from lastcall.parent.guests import Guests
 from lastcall.parent.reports import report_of
-from lastcall.parent.rotation import Rotation
 
 _CUMULATIVE = ("counter", "histogram", "summary")
 
@@ -41,14 +41,11 @@ def snapshot(own: Collector, *, alone: bool) -> list[Row]:
 
 
 class Page(Collector):
-    def __init__(self, rotation: Rotation) -> None:
-        self._guests = guests = rotation.guests
-        self._rotation = rotation
+    def __init__(self, guests: Guests) -> None:
+        self._guests = guests
         self._began = time.monotonic()
-        self._previous = guests.previous_verdict  # no scrape can see a process's own
         self._departed: list[Row] = []
         self._exits = Counter(clean=0, unsure=0, unclean=0)
-        self._rows: list[Row] = []
         guests.listeners.append(self._on_change)
 
     def _on_change(self, child: Child, topic: str) -> None:
@@ -59,14 +56,11 @@ class Page(Collector):
             verdict = report_of(child).verdict
             self._exits["unclean" if verdict is Verdict.LOST else verdict] += 1
 
-    def render(self) -> bytes:
-        live = (row for each in self._guests.children for row in each.said.get("metrics") or ())
-        self._rows = _added([*self._own(), *self._departed, *live])
-        return generate_latest(self)
-
     def collect(self) -> Iterator[Metric]:
+        live = (row for each in self._guests.children for row in each.said.get("metrics") or ())
+        rows = _added([*self._own(), *self._departed, *live])
         families: dict[str, Metric] = {}
-        for family, kind, help, name, labels, value in self._rows:
+        for family, kind, help, name, labels, value in rows:
             families.setdefault(family, Metric(family, help, kind)).add_sample(name, labels, value)
         return iter(families.values())
 
@@ -83,15 +77,13 @@ class Page(Collector):
         yield _gauge("uptime_seconds", "Its age", now - self._began)
         yield _gauge("grace_seconds", "The time that a stop may take", guests.settings.budget.grace)
         yield _gauge("stop_seconds", "The time since the stop began, or 0", stopping)
-        yield _gauge("cordoned", "1 while it is cordoned", self._rotation.cordoned)
-        if self._previous:
-            found, verdicts = (
-                "By the --report found at start",
-                {str(v): v == self._previous for v in Verdict},
-            )
-            yield _gauge("previous_stop_clean", found, self._previous == Verdict.CLEAN)
+        yield _gauge("cordoned", "1 while it is cordoned", guests.cordoned)
+        if previous := guests.previous_verdict:  # no scrape can see a process's own
+            found = "By the --report found at start"
+            verdicts = {str(each): each == previous for each in Verdict}
+            yield _gauge("previous_stop_clean", found, previous == Verdict.CLEAN)
             yield from _by("verdict", verdicts, "gauge", "previous_stop", found)
-        for name, result in self._rotation.checks.items():
+        for name, result in guests.checks.items():
             labels = {"check": name, "required": str(result["required"]).lower()}
             yield _gauge(
                 "check_passing", "1 if it last passed", result["state"] == "passing", **labels
@@ -112,12 +104,6 @@ def _added(rows: Iterable[Row]) -> list[Row]:
     total: dict[Any, Row] = {}
     for family, kind, help, name, labels, value in rows:
         key = name, *labels.items()
-        total[key] = (
-            family,
-            kind,
-            help,
-            name,
-            labels,
-            value + (total[key][5] if key in total else 0),
-        )
+        value += total[key][5] if key in total else 0
+        total[key] = family, kind, help, name, labels, value
     return list(total.values())

@@ -4,18 +4,20 @@ from typing import Any
 
 from lastcall.core.own_threads import in_thread
 from lastcall.core.report import Report
+from lastcall.parent.guests import Guests
 from lastcall.parent.link import Link, Stop
-from lastcall.parent.overview import ANSWER, status
-from lastcall.parent.rotation import Rotation
+from lastcall.parent.overview import ANSWER, ask_all, ask_any, status
 from lastcall.parent.systemd import Notifier
 
 
 class Outer(Notifier):
     """Stands where systemd would."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, group: Guests) -> None:
         super().__init__()
-        self._link = link
+        self._link, self._group = link, group
+        group.has_verdict = False
+        in_thread(self._obey)
 
     def ready(self, status: str) -> None:
         self._link.send("url", status.partition("Serving on ")[2])
@@ -27,28 +29,26 @@ class Outer(Notifier):
         if report.finished:
             self._link.send("done")
 
-    def follow(self, rotation: Rotation) -> None:
-        in_thread(self._obey, rotation)
-
-    def _obey(self, rotation: Rotation) -> None:
-        guests = rotation.guests
+    def _obey(self) -> None:
+        group = self._group
         for topic, value in self._link:
-            with guests.lock:
+            with group.lock:
                 if topic == "stop":
-                    guests.request_stop(Stop(*value))
+                    group.request_stop(Stop(*value))
                 elif topic == "hurry":
-                    guests.hurry(exit=False)
+                    group.hurry(exit=False)
                 elif topic == "cordon":
-                    rotation.cordon(value)
+                    group.cordon(value)
                 elif topic == "ask" and value[0] != "last words":
-                    guests.run(self._answer, rotation, *value)
+                    group.run(self._answer, *value)
 
-    def _answer(self, rotation: Rotation, topic: str, detail: Any) -> None:
+    def _answer(self, topic: str, detail: Any) -> None:
+        group = self._group
         if topic in ("status", "stacks"):
-            value: Any = status(rotation, stacks=topic == "stacks")
+            value: Any = status(group, topic)
         elif topic == "metrics":
-            rotation.ask_all(topic, ANSWER / 2)
-            value = [row for each in rotation.guests.children for row in each.said.get(topic) or ()]
+            ask_all(group, topic, ANSWER / 2)
+            value = [row for each in group.children for row in each.said.get(topic) or ()]
         else:
-            value = rotation.first_answer(topic, detail)
+            value = ask_any(group, topic, detail)
         self._link.send(topic, value)

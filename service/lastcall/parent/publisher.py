@@ -7,6 +7,7 @@ import stat
 import threading
 import time
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import closing, suppress
 from importlib import import_module
 from urllib.parse import unquote, urlsplit
@@ -25,8 +26,9 @@ _FLUSH = 0.2
 
 
 class Publisher:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, log: Callable[[Report], None] = log_event) -> None:
         self._settings = settings
+        self._log = log
         self._writing = threading.Lock()
         self._final = False
         if settings.report_url:
@@ -47,12 +49,12 @@ class Publisher:
     def write_ahead(self, report: Report) -> None:
         with self._writing:
             if not self._final:
-                self.write(report)
+                self._write(report)
 
-    def publish(self, report: Report, deadline: float, *, log: bool = True) -> None:
+    def publish(self, report: Report, deadline: float) -> None:
         """In threads, since a disk, a log handler or a network may each stall."""
         self._final = True
-        threads = [in_thread(self._store if log else self.write, report)]
+        threads = [in_thread(self._store, report)]
         if url := self._settings.report_url:
             threads.append(in_thread(_post, url, report))
         for thread in threads:
@@ -64,14 +66,14 @@ class Publisher:
     def _store(self, report: Report) -> None:
         is_logged = self._settings.report and own_stream(self._settings.report)
         if is_logged:
-            log_event(report)  # so that the report is the stream's last line
+            self._log(report)  # so that the report is the stream's last line
             flush_streams(_FLUSH)
         with self._writing:
-            self.write(report)
+            self._write(report)
         if not is_logged:
-            log_event(report)  # last, since a log handler can block
+            self._log(report)  # last, since a log handler can block
 
-    def write(self, report: Report) -> None:
+    def _write(self, report: Report) -> None:
         if path := self._settings.report:
             indent = None if own_stream(path) else 2  # in a log, a record is one line
             _write(path, json.dumps(report.as_dict(), indent=indent).encode() + b"\n", report)

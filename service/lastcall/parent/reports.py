@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
 from lastcall.core.phases import DRAIN, Phase
 from lastcall.core.report import (
@@ -19,25 +19,8 @@ from lastcall.core.report import (
     conclude,
     with_last_request,
 )
-from lastcall.parent.child import shell_code
+from lastcall.parent.child import Member, shell_code
 from lastcall.parent.link import Stop
-
-
-class Member(Protocol):
-    """A `Child`, or a worker of gunicorn's."""
-
-    pid: int
-    said: dict[str, Any]
-    stop: Stop | None
-    status: int | None
-    killed: bool
-    ended: float | None
-
-    @property
-    def died(self) -> bool: ...
-
-    @property
-    def departure(self) -> str: ...
 
 
 def merge(
@@ -87,10 +70,11 @@ def report_of(member: Member) -> Report:
 
 
 def _exit_of(member: Member, stop: Stop) -> WorkerReport:
-    report = member.said.get("report")
     status = member.status
+    if status is None and member.report and not member.died:
+        status = member.report.exit_code
     if status is None:
-        status = report.exit_code if report and not member.died else ExitCode.CUT
+        status = ExitCode.CUT
     return WorkerReport(member.pid, shell_code(status), round((member.ended or 0) - stop.at, 3))
 
 
@@ -112,7 +96,7 @@ def _phases(member: Member, stop: Stop, now: float, named: bool) -> list[PhaseRe
     """Its own report or, if it has not ended as that says, the last that is known of it."""
     said, unfinished = member.said, member.died or not member.ended
     seconds = round(max(0.0, (member.ended or now) - (member.stop or stop).at), 3)
-    cut_short = member.killed or "report" not in said
+    cut_short = member.killed or not member.report
     account = said.get("account" if unfinished and cut_short else "report")
     phases = (
         [*account.phases] if account else [PhaseReport(each, 0, False, 0, ()) for each in DRAIN]
@@ -126,7 +110,7 @@ def _phases(member: Member, stop: Stop, now: float, named: bool) -> list[PhaseRe
         last = [WorkReport(name, Outcome.ABANDONED, seconds, hint=hint) for name in names]
         add(1, last, unanswered=len(last))
     if unfinished and not (member.killed and "last words" in said):  # those name what held it
-        reached = Phase.HOOKS if said.get("phase") == Phase.STOPPED else said.get("phase")
+        reached = Phase.HOOKS if member.phase is Phase.STOPPED else member.phase
         index = DRAIN.index(reached) if reached in DRAIN else 0
         outcome = Outcome.ABANDONED if cut_short or not member.ended else Outcome.FAILED
         error = f"It {member.departure}" if member.ended else None

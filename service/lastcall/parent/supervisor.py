@@ -2,7 +2,8 @@
 
 import signal
 import time
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from functools import partial
 
 from lastcall.core.errors import StartupError
 from lastcall.core.events import LEVELS, PhaseBegan, log_event, logger
@@ -12,15 +13,11 @@ from lastcall.parent import processes
 from lastcall.parent.child import Child
 from lastcall.parent.guests import Guests
 from lastcall.parent.link import Stop
+from lastcall.parent.overview import ask_any, keep_in_step
 from lastcall.parent.publisher import Publisher
 from lastcall.parent.reports import merge, report_of
-from lastcall.parent.rotation import Rotation
 from lastcall.parent.signals import STOP_SIGNALS
 from lastcall.parent.systemd import Notifier
-
-if TYPE_CHECKING:
-    from lastcall.parent.admin import AdminPort
-    from lastcall.parent.control import ControlSocket
 
 _ORDER = list(Phase).index
 _ECHO = 0.1  # a Ctrl-C this soon after another is the same one, passed on by a wrapper
@@ -31,15 +28,13 @@ class Supervisor:
     def __init__(self, guests: Guests, notifier: Notifier, host: str | None) -> None:
         """`host` is the admin port's default. With none, those ports are an outer parent's."""
         self.guests = guests
-        self.rotation = Rotation(guests)
-        self.publisher = Publisher(guests.settings)
-        guests.previous_verdict = self.publisher.take_over() if guests.has_verdict else None
+        self._publisher = Publisher(guests.settings)
+        guests.previous_verdict = self._publisher.take_over() if guests.has_verdict else None
         self._notifier = notifier
         self._starting, self._was_ready = True, False
         self._presses, self._last_press = 0, -_ECHO
-        self._admin: AdminPort | None = None
-        self._control: ControlSocket | None = None
-        guests.listeners.append(self._on_change)
+        self._ports = ExitStack()
+        guests.listeners += [partial(keep_in_step, guests), self._on_change]
         with guests.lock:
             try:
                 if host is not None:
@@ -53,11 +48,12 @@ class Supervisor:
         if settings.control:
             from lastcall.parent.control import ControlSocket
 
-            self._control = ControlSocket(settings.control, self.rotation)
+            self._ports.callback(ControlSocket(settings.control, self.guests).close)
         if settings.admin_port is not None:
             from lastcall.parent.admin import AdminPort
 
-            self._admin = AdminPort(settings.admin_host or host, settings.admin_port, self.rotation)
+            admin = AdminPort(settings.admin_host or host, settings.admin_port, self.guests)
+            self._ports.callback(admin.close)
 
     def run(self) -> Report:
         """Returns the report once the guests have ended and it has been published."""
@@ -73,25 +69,20 @@ class Supervisor:
             guests.finish()
             with guests.unlocked():
                 processes.end(guests.leftovers, max(0.0, deadline - time.monotonic()))
-            report = self._report(finished=True)
+            guests.report = report = self._report(finished=True)
             self._advance(Phase.STOPPED)
-        if self._control:
-            self._control.conclude(report)
         self._notifier.account(report)
         if guests.has_verdict:
-            self.publisher.publish(report, deadline + 0.7 * budget.margin)
-        for each in (self._admin, self._control):
-            if each:
-                each.close()
+            self._publisher.publish(report, deadline + 0.7 * budget.margin)
+        self._ports.close()
         return report
 
     def on_signal(self, signum: int, at: float) -> None:
-        """Without the lock."""
         guests = self.guests
-        if signum == signal.SIGCHLD:
-            return guests.reap()
         with guests.lock:
-            if signum == signal.SIGTSTP:  # no terminal can suspend another session
+            if signum == signal.SIGCHLD:
+                guests.reap()
+            elif signum == signal.SIGTSTP:  # no terminal can suspend another session
                 guests.signal_groups(signal.SIGSTOP)
                 signal.raise_signal(signal.SIGSTOP)
                 guests.signal_groups(signal.SIGCONT)
@@ -99,7 +90,6 @@ class Supervisor:
                 guests.request_stop(Stop(signal.Signals(signum).name, at, signum))
                 if signum == signal.SIGINT and at - self._last_press >= _ECHO:
                     self._count_press(at)
-        return None
 
     def _count_press(self, at: float) -> None:
         self._presses, self._last_press = self._presses + 1, at
@@ -133,20 +123,21 @@ class Supervisor:
 
     def _feed_watchdog(self, interval: float) -> None:
         """Feeds systemd's watchdog, through the drain too, unless every guest is blocked."""
-        while self.guests.phase is not Phase.STOPPED:
-            self.rotation.first_answer("ping")
+        guests = self.guests
+        while not guests.report:
+            ask_any(guests, "ping")
             self._notifier.alive()
-            self.guests.until(lambda: self.guests.phase is Phase.STOPPED, interval)
+            guests.until(lambda: guests.report, interval)
 
     def _write_ahead(self) -> None:
         """So that a SIGKILL leaves a true report, and not none or the last run's."""
         guests = self.guests
-        while self.guests.phase is not Phase.STOPPED:
+        while not guests.report:
             self._notifier.account(report := self._report(finished=False))
             if guests.has_verdict:
                 with guests.unlocked():
-                    self.publisher.write_ahead(report)
-            guests.until(lambda: self.guests.phase is Phase.STOPPED, _AHEAD)
+                    self._publisher.write_ahead(report)
+            guests.until(lambda: guests.report, _AHEAD)
 
     def _report(self, *, finished: bool) -> Report:
         guests = self.guests
@@ -168,7 +159,7 @@ class Supervisor:
         if self.guests.stop:
             self._follow_phases()
         elif topic == "ended" and self.guests.role != "sole":
-            self.publisher.append(report := report_of(child))
+            self._publisher.append(report := report_of(child))
             name, extra = f"Worker {child.pid}", {"worker": child.pid}
             if child.died:
                 logger.error("%s %s\n%s", name, child.departure, report, extra=extra)

@@ -126,8 +126,7 @@ class Graceful:
         """The exit code is the other server's to choose, so the report gives none."""
         runtime.listeners[runtime.listeners.index(log_event)] = _log_unless_report
         report = replace(await Drain(runtime, census, host).run(), exit_code=None)
-        log_event(report)
-        Publisher(self._settings).publish(report, time.monotonic() + 1, log=False)
+        Publisher(self._settings).publish(report, time.monotonic() + 1)
         return report
 
 
