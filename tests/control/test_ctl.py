@@ -196,4 +196,4 @@ def test_a_name_cannot_steer_the_terminal():
     task = {"kind": "tasks", "name": "a\x1b[2J\nb", "state": "busy", "seconds": 4000, "stack": []}
     status = {"pid": 1, "phase": "running", "reason": None, "cordoned": False, "budget": ""}
     status |= {"checks": {}, "in_flight": {}, "work": [task, task], "idle": [], "hooks": []}
-    assert render(status, stacks=False)[-1].endswith("1h06m  a\\x1b[2J b x2")
+    assert render(status, stacks=False).endswith("1h06m  a\\x1b[2J b x2")

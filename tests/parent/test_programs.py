@@ -308,33 +308,30 @@ def test_an_ignored_task_is_ignored_with_what_it_waits_for():
     assert process.report["clean"], process.output
 
 
-def test_a_sleep_is_waited_for_if_its_callback_is_work():
-    code = """
-        import shop
-        async def later(request):
-            shop.kept.append(timer := asyncio.create_task(asyncio.sleep(1)))
-            timer.add_done_callback(lambda _: say("saved"))
-            return shop.PlainTextResponse("")
-        shop.app.add_route("/later", later)
-        server().run()
-    """
-    with program(code) as process:
-        get(process.url, "/later")
-        assert process.stop() == 0, process.output
-    assert said(process) == ["saved", "closed"]
+BEGUN_BY_A_REQUEST = {
+    "a sleep whose callback is work": """
+        task = asyncio.create_task(asyncio.sleep(1))
+        task.add_done_callback(lambda _: say("saved"))
+    """,
+    "a library's poll": """
+        due = time.monotonic() + 1
+        status = lambda: time.monotonic() > due and (say("saved") or "done")
+        task = asyncio.create_task(broker["wait_for_job"](status))
+    """,
+}
 
 
-def test_a_librarys_poll_that_a_request_began_is_waited_for():
-    code = """
-        import runpy, shop
-        broker = runpy.run_path("../../census/site-packages/broker.py")
-        async def later(request):
-            due = time.monotonic() + 1
-            status = lambda: time.monotonic() > due and (say("saved") or "done")
-            shop.kept.append(asyncio.create_task(broker["wait_for_job"](status)))
-            return shop.PlainTextResponse("")
-        shop.app.add_route("/later", later)
-        server().run()
+@pytest.mark.parametrize("kind", BEGUN_BY_A_REQUEST)
+def test_work_that_a_request_began_is_waited_for_though_no_app_code_runs_it(kind):
+    code = f"""
+    import runpy, shop
+    broker = runpy.run_path("../../census/site-packages/broker.py")
+    async def later(request):
+        {BEGUN_BY_A_REQUEST[kind]}
+        shop.kept.append(task)
+        return shop.PlainTextResponse("")
+    shop.app.add_route("/later", later)
+    server().run()
     """
     with program(code) as process:
         get(process.url, "/later")

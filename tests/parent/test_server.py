@@ -89,6 +89,19 @@ async def test_two_share_a_loop_and_stop_apart():
     )
 
 
+async def test_its_connections_can_be_counted_until_it_is_to_exit():
+    serving = asyncio.create_task((server := make([])).serve())
+    await until(lambda: server.started)
+    connections, address = server.server_state.connections, server.servers[0].sockets[0]
+    with socket.create_connection(address.getsockname()):
+        with socket.create_connection(address.getsockname()):
+            await until(lambda: len(connections) == len(set(connections)) == 2)
+        await until(lambda: len(connections) == 1)
+        server.should_exit = True
+        assert not connections
+    await serving
+
+
 async def test_a_cancellation_drains_first():
     serving = asyncio.create_task((server := make(steps := [])).serve())
     await order(server)

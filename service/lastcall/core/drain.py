@@ -98,9 +98,7 @@ class Drain:
             await self._census.sweep(deadline, end)
 
         runtime.begin(Phase.STOPPED)
-        report = summarise(runtime)
-        runtime.emit(report)
-        return report
+        return summarise(runtime)
 
     async def _wait_or_cut(
         self,

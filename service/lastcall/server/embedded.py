@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from typing import Any
 
 import uvicorn
@@ -70,6 +70,7 @@ class Embedded(HttpServer):
         self._app_state = getattr(getattr(server, "lifespan", None), "state", self._app_state)
         self._began: asyncio.Future[None] = loop.create_future()
         self._shut_down: asyncio.Future[None] = loop.create_future()
+        server.server_state.connections = _Connections(self._open_connections)
         self.runtime.listeners.append(self._tell_server)
         self._onlookers = {asyncio.current_task(), threading.current_thread()}
         ONLOOKERS.update(self._onlookers)
@@ -120,6 +121,12 @@ class Embedded(HttpServer):
         if cancelled:
             raise cancelled
 
+    def _open_connections(self) -> list[Collection[object]]:
+        """None once it is to exit, or a subclass would wait for what only the drain closes."""
+        if self._server.should_exit or not self._connections:
+            return []
+        return [self._connections.service.members, self._websockets.open]
+
     def _tell_server(self, event: Event) -> None:
         if isinstance(event, PhaseBegan):
             wake(self._began)
@@ -138,6 +145,25 @@ class Embedded(HttpServer):
     def handle_exit(self) -> None:
         if self.guest.ending and not internals.captured_signal(self._server):
             self._server.handle_exit(signal.SIGTERM, None)
+
+
+class _Connections(Set[object]):
+    """Stands for `server_state.connections`, which programs count."""
+
+    def __init__(self, parts: Callable[[], list[Collection[object]]]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts()))
+
+    def __iter__(self) -> Iterator[object]:
+        return iter([each for part in self._parts() for each in part])
+
+    def __contains__(self, connection: object) -> bool:
+        return any(connection in part for part in self._parts())
+
+    def copy(self) -> set[object]:
+        return set(self)
 
 
 class _Listening:

@@ -22,7 +22,7 @@ from lastcall.census.census import Census
 from lastcall.core.context import ORIGIN
 from lastcall.core.drain import Drain, Intake
 from lastcall.core.errors import SettingsError
-from lastcall.core.events import Event, log_event, logger
+from lastcall.core.events import logger
 from lastcall.core.report import Report, Verdict
 from lastcall.core.runtime import Runtime, find_runtime
 from lastcall.core.waiting import own_task
@@ -88,12 +88,11 @@ class Graceful:
     async def _lifespan(
         self, runtime: Runtime, guest: Guest | None, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        lifespan, census = (
-            Lifespan(runtime),
-            Census(runtime, (guest.settings if guest else self._settings)),
-        )
+        lifespan = Lifespan(runtime)
+        census = Census(runtime, guest.settings if guest else self._settings)
         drain = partial(guest.drain, census) if guest else partial(self._drain, runtime, census)
-        _log_like_the_server()
+        if logging.getLogger("uvicorn").handlers and not logger.handlers:
+            follow_server_logger()  # without a handler, Python would drop a clean stop's report
         await receive()
         try:
             await lifespan.start(self.app, scope)
@@ -124,21 +123,9 @@ class Graceful:
 
     async def _drain(self, runtime: Runtime, census: Census, host: Intake | None = None) -> Report:
         """The exit code is the other server's to choose, so the report gives none."""
-        runtime.listeners[runtime.listeners.index(log_event)] = _log_unless_report
         report = replace(await Drain(runtime, census, host).run(), exit_code=None)
         Publisher(self._settings).publish(report, time.monotonic() + 1)
         return report
-
-
-def _log_unless_report(event: Event) -> None:
-    if not isinstance(event, Report):
-        log_event(event)
-
-
-def _log_like_the_server() -> None:
-    """Without a handler, Python would drop the report of a clean stop."""
-    if logging.getLogger("uvicorn").handlers and not logger.handlers:
-        follow_server_logger()
 
 
 def _closing_at_stop(scope: Scope, send: Send, runtime: Runtime) -> Send:

@@ -295,9 +295,8 @@ class Guest:
 
     def _tell_in_flight(self) -> None:
         active = chain(self.runtime.requests.active.copy(), self.runtime.tasks.active.copy())
-        if (
-            names := [redact(each.name) for each in islice(active, _MOST_NAMED)]
-        ) != self._in_flight:
+        names = [redact(each.name) for each in islice(active, _MOST_NAMED)]
+        if names != self._in_flight:
             self._in_flight = names
             self.link.send("in flight", names)
 
@@ -311,9 +310,7 @@ class Guest:
     def _on_event(self, event: Event) -> None:
         runtime = self.runtime
         enable_loggers()
-        if isinstance(event, WorkEnded) or (
-            self.role != "worker" and not isinstance(event, Report)
-        ):
+        if isinstance(event, WorkEnded) or self.role != "worker":  # or its parent logs it
             log_event(event)
         if not isinstance(event, PhaseBegan):
             return

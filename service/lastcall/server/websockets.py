@@ -11,26 +11,13 @@ from uvicorn.server import ServerState
 from lastcall.asgi.types import App
 from lastcall.http.head import Header
 
-
-class _Open(set[Any]):
-    """The set that the protocols enter and leave, made to say when it is empty."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.emptied = asyncio.Event()
-
-    def discard(self, protocol: object) -> None:
-        super().discard(protocol)
-        if not self:
-            self.emptied.set()
-
-    remove = discard
+_LOOK = 0.005  # the protocols only enter and leave a set, which tells nobody
 
 
 class WebSockets:
     def __init__(self, config: uvicorn.Config, app_state: dict[str, Any]) -> None:
         self._state = ServerState()
-        self.open = self._state.connections = _Open()
+        self.open: set[Any] = self._state.connections
         self._config = config
         self._app_state = app_state
         self._close_timeout: float | None = None
@@ -62,8 +49,7 @@ class WebSockets:
 
     async def closed(self) -> None:
         while self.open:
-            self.open.emptied.clear()
-            await self.open.emptied.wait()
+            await asyncio.sleep(_LOOK)
 
     def abort(self) -> None:
         for protocol in list(self.open):

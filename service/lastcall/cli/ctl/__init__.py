@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,16 +10,12 @@ from typing import Any
 
 import click
 
-from lastcall.cli.ctl.client import Unreachable, request
+from lastcall.cli.ctl.client import Failed, Unreachable, plain, request
 from lastcall.cli.ctl.view import render
-from lastcall.core.durations import parse_duration
-from lastcall.core.errors import Refused
-from lastcall.core.redaction import as_one_record
+from lastcall.parent.settings import positive_duration
 
-_UNREACHABLE = 4  # 1, 2, 3 and 124 are the process's own, which `stop` passes on
 _QUICK = 10.0
 _REFRESH = 0.5
-_OWN_SCREEN, _BACK = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -28,15 +23,10 @@ def _remember(context: click.Context, option: click.Parameter, value: str | None
     if value is None:
         return
     try:
-        context.meta[str(option.name)] = value if option.name == "control" else _seconds(value)
+        parse = str if option.name == "control" else positive_duration
+        context.meta[str(option.name)] = parse(value)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
-
-
-def _seconds(value: str) -> float:
-    if not (seconds := parse_duration(value)):
-        raise ValueError("it must be more than 0")
-    return seconds
 
 
 def _options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,21 +49,7 @@ def _send(command: str, **arguments: object) -> dict[str, Any]:
     return request(path, command, timeout, **arguments)
 
 
-def _plain(text: str) -> str:
-    """Without control characters, which a request's path or an error may hold."""
-    return "\n".join(map(as_one_record, text.split("\n")))
-
-
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (Refused, Unreachable) as error:
-            click.echo(_plain(f"Error: {error}"), err=True)
-            ctx.exit(1 if isinstance(error, Refused) else _UNREACHABLE)
-
-
-@click.group(cls=_Commands)
+@click.group()
 @_options
 def ctl() -> None:
     """Look at, or steer, a process that was started with --control.
@@ -91,22 +67,15 @@ def status(watch: bool, as_json: bool) -> None:
     """What a stop would wait for, or is waiting for."""
     first = _send("status")
     if not watch:
-        click.echo(json.dumps(first, indent=2) if as_json else _text(first, stacks=True))
+        click.echo(json.dumps(first, indent=2) if as_json else render(first, stacks=True))
         return
     with suppress(KeyboardInterrupt):
         if as_json or not sys.stdout.isatty():
             for each in _updates(first):
-                click.echo(json.dumps(each) if as_json else _text(each, stacks=False) + "\n")
+                click.echo(json.dumps(each) if as_json else render(each, stacks=False) + "\n")
         else:
-            with _own_screen():
-                for each in _updates(first):
-                    _draw(render(each, stacks=False))
-            click.echo(_text(each, stacks=False))
+            _redraw(_updates(first))
         click.echo("The process has gone.", err=True)
-
-
-def _text(status: dict[str, Any], *, stacks: bool) -> str:
-    return "\n".join(render(status, stacks=stacks))
 
 
 def _updates(first: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -116,27 +85,21 @@ def _updates(first: dict[str, Any]) -> Iterator[dict[str, Any]]:
         time.sleep(_REFRESH)
         try:
             latest = _send("status")
-        except Refused as error:
-            latest = {**latest, "outdated": str(error)}
         except Unreachable:
             return
+        except Failed as error:
+            latest = {**latest, "outdated": error.message}
 
 
-@contextmanager
-def _own_screen() -> Iterator[None]:
-    """Long lines are cut there, and not wrapped."""
-    click.echo(_OWN_SCREEN, nl=False)
-    try:
-        yield
-    finally:
-        click.echo(_BACK, nl=False)
+def _redraw(updates: Iterator[dict[str, Any]]) -> None:
+    """Cut to the terminal's size. The last one stays on the screen."""
+    from rich.live import Live
+    from rich.text import Text
 
-
-def _draw(lines: list[str]) -> None:
-    room = max(2, shutil.get_terminal_size().lines)
-    if len(lines) > room:
-        lines = [*lines[: room - 1], f"and {len(lines) - room + 1} more lines"]
-    click.echo("\x1b[H" + "\n".join(f"\x1b[2K{line}" for line in lines) + "\x1b[J", nl=False)
+    with Live(auto_refresh=False) as live:
+        for each in updates:
+            lines = Text.from_ansi(render(each, stacks=False), no_wrap=True, overflow="ellipsis")
+            live.update(lines, refresh=True)
 
 
 @ctl.command()
@@ -160,7 +123,7 @@ def uncordon() -> None:
 def stop() -> None:
     """Drain as SIGTERM does, and print the report. Exits 0, or after a loss as the process did."""
     verdict = _send("stop")
-    click.echo(_plain(verdict["report"]))
+    click.echo(plain(verdict["report"]))
     sys.exit(verdict["exit_code"] if verdict["verdict"] == "lost" else 0)
 
 

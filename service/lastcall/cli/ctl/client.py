@@ -6,11 +6,27 @@ import socket
 import stat
 from typing import Any
 
-from lastcall.core.errors import Refused
+import click
+
+from lastcall.core.redaction import as_one_record
 
 
-class Unreachable(Exception):
+def plain(text: str) -> str:
+    """Without control characters, which a request's path or an error may hold."""
+    return "\n".join(map(as_one_record, text.split("\n")))
+
+
+class Failed(click.ClickException):
+    """The command did not succeed."""
+
+    def format_message(self) -> str:
+        return plain(self.message)
+
+
+class Unreachable(Failed):
     """No lastcall process answers at that path."""
+
+    exit_code = 4  # 1, 2, 3 and 124 are the process's own, which `stop` passes on
 
 
 def request(path: str, command: str, timeout: float | None, **arguments: object) -> dict[str, Any]:
@@ -28,7 +44,7 @@ def request(path: str, command: str, timeout: float | None, **arguments: object)
                 if command == "stop" and b'"exit_code"' in line:
                     stream.read()
         except TimeoutError:
-            raise Refused(f"no result within {timeout:g}s from the process at {path}") from None
+            raise Failed(f"no result within {timeout:g}s from the process at {path}") from None
         except OSError:
             line = b""
     if not line:
@@ -38,7 +54,7 @@ def request(path: str, command: str, timeout: float | None, **arguments: object)
     except (ValueError, TypeError):
         raise Unreachable(f"{path} is not the control socket of a lastcall process") from None
     if "error" in answer:
-        raise Refused(answer["error"])
+        raise Failed(answer["error"])
     return answer
 
 

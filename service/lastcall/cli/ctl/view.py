@@ -18,7 +18,7 @@ _NOT_THE_APPS = (str(Path(__file__).parents[2]), "/site-packages/", sysconfig.ge
 _FRAMES = 6
 
 
-def render(status: Status, *, stacks: bool) -> list[str]:
+def render(status: Status, *, stacks: bool) -> str:
     """Without `stacks`, each piece of work has one line, with the place that matters most."""
     lines = [_headline(status), click.style(_safe(status["budget"]), dim=True)]
     if why := status.get("outdated"):
@@ -36,7 +36,7 @@ def render(status: Status, *, stacks: bool) -> list[str]:
     lines += ["", _summary(status), *_table([*status["work"], *status["idle"]], stacks)]
     if hooks := dict.fromkeys(status["hooks"]):
         lines += ["", f"Hooks to run: {', '.join(map(_safe, hooks))}"]
-    return lines
+    return "\n".join(lines)
 
 
 def _headline(status: Status) -> str:
