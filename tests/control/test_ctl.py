@@ -101,6 +101,30 @@ def test_a_job_is_watched_until_it_has_gone(shop):
         assert (watcher.returncode, process.wait()) == (0, 143)
 
 
+def test_on_a_terminal_a_watch_is_redrawn_and_gives_the_cursor_back(shop):
+    ours, theirs = os.openpty()
+    watch = [*LASTCALL, "ctl", "status", "--watch", "--control", shop.socket]
+    with (
+        shop.launch("run", "shop:work") as process,
+        open(ours, "rb", buffering=0) as screen,
+        subprocess.Popen(watch, stdout=theirs, stderr=theirs, env={"TERM": "xterm"}) as watcher,
+    ):
+        os.close(theirs)
+
+        def shown_until(words):
+            shown = b""
+            while words not in shown:
+                shown += screen.read(4096)
+            return shown
+
+        shown_until(b"A stop would wait for")
+        process.signal()
+        assert b"\x1b[2K" in shown_until(b"stopping (SIGTERM)")  # which erases a line
+        shop.set("release")
+        assert b"\x1b[?25h" in shown_until(b"The process has gone.")
+    assert watcher.returncode == 0
+
+
 def test_reloading_and_resizing_lose_nothing(shop):
     def pids():
         return {each["pid"] for each in shop.status()["workers"]}

@@ -42,18 +42,18 @@ class _Slot:
 class Group(Guests):
     role = "worker"
 
-    def __init__(self, settings: Settings, assignment: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, terms: Any) -> None:
+        """`terms` are written in `server/serving.py`. Most have the names of uvicorn's `Config`."""
         super().__init__(settings)
-        self.assignment = assignment
-        self._size: int = assignment["workers"]  # how many are wanted
-        self._sockets = Sockets(assignment["address"])
-        self._health = Health(self, assignment["healthcheck"])
+        self.terms = terms
+        self._size: int = terms.workers  # how many are wanted
+        self._sockets = Sockets(terms)
         self._slots: list[_Slot] = []
-        self._lifelines: dict[Child, int] = {}
         self._first_start = 0.0  # how long it took
         # For each request that `keep` has yet to see to, a list to which it adds the outcome.
         self._reloads: list[list[StartupError | None]] = []
         self._resizes: list[list[StartupError | None]] = []
+        self.listeners.append(Health(self, terms.timeout_worker_healthcheck).on_change)
 
     def start(self) -> str:
         """Listens once every worker has started."""
@@ -82,7 +82,6 @@ class Group(Guests):
 
     def keep(self, notifier: Notifier, status: str) -> None:
         """Reloads and resizes, one at a time. Each place has a thread that keeps it filled."""
-        self._health.watch()
         for slot in self._slots:
             self.run(self._monitor, slot)
         while self.until_or_stop(lambda: self._reloads or self._resizes):
@@ -138,14 +137,13 @@ class Group(Guests):
     def on_change(self, child: Child, topic: str) -> None:
         if topic == "signal" and child.said[topic][0] == signal.SIGTERM:
             child.said.setdefault("replace", "SIGTERM")
-        elif topic == "ended":
-            self.run(self._end_its_children, child)
 
-    def _end_its_children(self, child: Child) -> None:
+    def _clear_up_after(self, child: Child, lifeline: processes.Lifeline) -> None:
+        self.until(lambda: child.ended)
         with self.unlocked():
             processes.end(lambda: [-child.pid] * processes.send(-child.pid, 0), 1.0)
         self.groups.discard(child.pid)
-        os.close(self._lifelines.pop(child))
+        os.close(lifeline.ours)
 
     def reload(self) -> None:
         old = self.serving
@@ -292,8 +290,8 @@ class Group(Guests):
             with theirs:
                 theirs.set_inheritable(True)
                 worker = subprocess.Popen(
-                    [*self.assignment["command"], str(theirs.fileno())],
-                    env=self.assignment["environment"],
+                    [*self.terms.command, str(theirs.fileno())],
+                    env=self.terms.environment,
                     close_fds=False,
                     start_new_session=True,
                 )
@@ -305,8 +303,8 @@ class Group(Guests):
         lifeline.tie(pid)
         self.groups.add(pid)
         logger.info("Worker %d is starting", pid)
-        child = self.admit(pid, Link(ours), assignment=self.assignment["worker"])
-        self._lifelines[child] = lifeline.ours
+        child = self.admit(pid, Link(ours), assignment=self.terms.worker)
+        self.run(self._clear_up_after, child, lifeline)
         return child
 
 

@@ -25,6 +25,7 @@ from lastcall.parent.settings import Settings
 from lastcall.parent.signals import STOP_SIGNALS
 from lastcall.parent.systemd import Notifier
 
+ORDER = list(Phase).index
 _LAST_WORDS = 0.2
 _NO_WORKERS = "this is a single process; that needs lastcall serve with --workers 2 or more"
 
@@ -35,6 +36,7 @@ class Stopping(Exception):
 
 class Guests:
     role = "sole"
+    ready = False  # they have all started
     sealed = False  # the parent has closed the listening sockets to new connections
     has_verdict = True
     previous_verdict: str | None = None
@@ -46,7 +48,6 @@ class Guests:
         self.children: list[Child] = []  # until they have ended
         # Told of each message, and of the end.
         self.listeners: list[Callable[[Child, str], None]] = [self.on_change]
-        self.phase = Phase.STARTING  # of them all together
         self.cordoned = False
         self.checks: dict[str, dict[str, Any]] = {}
         self.stop: Stop | None = None
@@ -73,25 +74,34 @@ class Guests:
         finally:
             self.lock.acquire()
 
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Under the lock, and until a stop. Guests that nobody looks after must not seem well."""
+        with self.lock:
+            try:
+                yield
+            except Stopping:
+                pass
+            except Exception as error:
+                logger.exception("The supervisor failed")
+                name = type(error).__name__
+                self.failures.append(WorkReport("the supervisor", Outcome.FAILED, 0.0, error=name))
+                self.request_stop(Stop("the supervisor failed", time.monotonic()))
+            self.lock.notify_all()
+
     def run(self, function: Callable[..., object], *args: object) -> None:
-        """In a thread, under the lock. Guests that nobody looks after must not seem healthy."""
+        """Act in a thread."""
+        in_thread(self.acting()(function), *args)
 
-        def locked() -> None:
-            with self.lock:
-                try:
-                    function(*args)
-                except Stopping:
-                    pass
-                except Exception as error:
-                    logger.exception("The supervisor failed")
-                    name = type(error).__name__
-                    self.failures.append(
-                        WorkReport("the supervisor", Outcome.FAILED, 0.0, error=name)
-                    )
-                    self.request_stop(Stop("the supervisor failed", time.monotonic()))
-                self.lock.notify_all()
-
-        in_thread(locked)
+    @property
+    def phase(self) -> Phase:
+        """Of them all together. In a stop, one lasts until the slowest guest has ended it."""
+        if self.report:
+            return Phase.STOPPED
+        if not self.stop:
+            return Phase.RUNNING if self.ready else Phase.STARTING
+        slowest = min([Phase.HOOKS, *(each.phase for each in self.children)], key=ORDER)
+        return max(slowest, Phase.REQUESTS if self.sealed else Phase.NOTICE, key=ORDER)
 
     @property
     def serving(self) -> list[Child]:

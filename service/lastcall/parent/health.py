@@ -1,6 +1,5 @@
 """Finds the workers that are blocked, old or large, so that their group replaces them."""
 
-import signal
 import socket
 import time
 from contextlib import suppress
@@ -10,9 +9,8 @@ from lastcall.core.events import logger
 from lastcall.parent import processes
 from lastcall.parent.child import Child
 from lastcall.parent.guests import Guests
+from lastcall.parent.signals import STACK_SIGNAL
 
-# At this signal, which apps leave alone, `faulthandler` writes a stack with neither loop nor GIL.
-STACK_SIGNAL = signal.SIGVTALRM
 _LOOK = 0.25
 _OVERSIZED_LIFE = 60.0  # for a worker that is above the limit from its start
 _MIB = 1 << 20
@@ -24,13 +22,10 @@ class Health:
         self._group = group
         self._timeout = timeout
         self._oversized: set[Child] = set()
-        group.listeners.append(self._on_change)
+        if group.settings.has_worker_limits:
+            group.run(self._watch_limits)
 
-    def watch(self) -> None:
-        if self._group.settings.has_worker_limits:
-            self._group.run(self._watch_limits)
-
-    def _on_change(self, child: Child, topic: str) -> None:
+    def on_change(self, child: Child, topic: str) -> None:
         largest = self._group.settings.limit_max_memory
         if topic == "ended":
             self._oversized.discard(child)

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from lastcall.core.platforms import DEFAULT_GRACE, detect
@@ -66,7 +67,7 @@ def fork_guest() -> None:
 
 def supervise_group(
     settings: Settings,
-    assignment: dict[str, Any],
+    terms: dict[str, Any],
     signals: Signals,
     notifier: Notifier,
     outer: Link | None = None,
@@ -75,14 +76,14 @@ def supervise_group(
 
     A group's sockets need asyncio, so it is imported only here.
     """
-    if assignment["reload"]:
+    if terms["reload"]:
         from lastcall.parent.reloading import ReloadingGroup as Group
     else:
         from lastcall.parent.group import Group  # type: ignore[assignment]
 
-    group = Group(settings, assignment)
+    group = Group(settings, SimpleNamespace(**terms))
     if not outer:
-        return _supervise(Supervisor(group, notifier, assignment["address"]["host"]), signals)
+        return _supervise(Supervisor(group, notifier, terms["host"]), signals)
     from lastcall.parent.nested import Outer
 
     return _supervise(Supervisor(group, Outer(outer, group), None), signals)

@@ -5,8 +5,7 @@ import os
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import watchfiles
 from uvicorn.supervisors.watchfilesreload import FileFilter
@@ -28,9 +27,8 @@ class ReloadingGroup(Group):
     """The old worker exits before the new one starts, so the two never compete for a file or a
     port. Connections wait in the socket's queue meanwhile."""
 
-    def __init__(self, settings: Settings, assignment: dict[str, Any]) -> None:
-        super().__init__(settings, assignment)
-        self._config = SimpleNamespace(**assignment["reload"])
+    def __init__(self, settings: Settings, terms: Any) -> None:
+        super().__init__(settings, terms)
         self._edited: set[str] = set()
         self._watching = False
         self._unwatch = threading.Event()
@@ -46,7 +44,6 @@ class ReloadingGroup(Group):
         return self._sockets.url
 
     def keep(self, notifier: Notifier, status: str) -> None:
-        self._health.watch()
         while True:
             self._await_change()
             askers, self._reloads = self._reloads, []
@@ -70,11 +67,11 @@ class ReloadingGroup(Group):
 
     def _watch(self) -> None:
         logging.getLogger("watchfiles").setLevel(logging.WARNING)
-        wanted = FileFilter(cast(Any, self._config))
+        wanted = FileFilter(self.terms)
         wanted.exclude_dirs = [folder.resolve() for folder in wanted.exclude_dirs]
         with self.unlocked():
             for changes in watchfiles.watch(
-                *self._config.reload_dirs,
+                *self.terms.reload_dirs,
                 watch_filter=lambda _, path: wanted(Path(path)),
                 ignore_permission_denied=True,
                 stop_event=self._unwatch,
@@ -95,7 +92,7 @@ class ReloadingGroup(Group):
             return limits + ["lastcall ctl reload"] * bool(self._reloads)
 
         self.until_or_stop(lambda: self._edited or others())
-        self.until_or_stop(lambda: False, self._config.reload_delay)  # an editor may save several
+        self.until_or_stop(lambda: False, self.terms.reload_delay)  # an editor may save several
         names = ", ".join(sorted(map(os.path.relpath, self._edited))[:_MOST_NAMED])
         logger.info("Reloading: %s", f"{names} changed" if names else ", ".join(others()))
 

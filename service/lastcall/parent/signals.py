@@ -9,7 +9,9 @@ from queue import SimpleQueue
 from lastcall.core.own_threads import in_thread
 
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
-# Besides those, all that an app may want, and that would otherwise end or suspend only the parent.
+# At this signal, which apps leave alone, `faulthandler` writes a stack with neither loop nor GIL.
+STACK_SIGNAL = signal.SIGVTALRM
+# All else that an app may want, and that would otherwise end or suspend only the parent.
 _OTHERS = ["HUP", "QUIT", "ABRT", "USR1", "USR2", "ALRM", "WINCH", "TSTP", "TTIN", "TTOU", "CHLD"]
 _REAL_TIME = range(getattr(signal, "SIGRTMIN", signal.NSIG), signal.NSIG)
 SIGNALS = {*STOP_SIGNALS, *(getattr(signal, f"SIG{name}") for name in _OTHERS), *_REAL_TIME}

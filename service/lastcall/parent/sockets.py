@@ -5,7 +5,6 @@ import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from types import SimpleNamespace
 from typing import Any
 
 from lastcall.core.report import Outcome, WorkReport
@@ -29,14 +28,14 @@ def drop_queued(sockets: Sequence[socket.socket]) -> list[WorkReport]:
 
 
 class Sockets:
-    def __init__(self, address: dict[str, Any]) -> None:
-        """`address` has what `open_sockets` reads of uvicorn's `Config`, and `activated`."""
+    def __init__(self, config: Any) -> None:
+        """`config` has what `open_sockets` reads of uvicorn's `Config`, and `activated`."""
         self.url = ""
         self.inherited = False
-        self._config: Any = SimpleNamespace(**address)
+        self._config = config
         self._sockets: list[socket.socket] = []
         self._files: list[SocketFile] = []
-        for descriptor in filter(None, (address["fd"], *address["activated"])):
+        for descriptor in filter(None, (config.fd, *config.activated)):
             with suppress(OSError):  # `open` says what is wrong with it
                 os.set_inheritable(descriptor, False)
 

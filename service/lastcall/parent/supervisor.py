@@ -7,11 +7,11 @@ from functools import partial
 
 from lastcall.core.errors import StartupError
 from lastcall.core.events import LEVELS, PhaseBegan, log_event, logger
-from lastcall.core.phases import DRAIN, Phase
+from lastcall.core.phases import DRAIN
 from lastcall.core.report import Report
 from lastcall.parent import processes
 from lastcall.parent.child import Child
-from lastcall.parent.guests import Guests
+from lastcall.parent.guests import ORDER, Guests
 from lastcall.parent.link import Stop
 from lastcall.parent.overview import ask_any, keep_in_step
 from lastcall.parent.publisher import Publisher
@@ -19,7 +19,6 @@ from lastcall.parent.reports import merge, report_of
 from lastcall.parent.signals import STOP_SIGNALS
 from lastcall.parent.systemd import Notifier
 
-_ORDER = list(Phase).index
 _ECHO = 0.1  # a Ctrl-C this soon after another is the same one, passed on by a wrapper
 _AHEAD = 0.1  # the pause between two reports that are written ahead
 
@@ -31,8 +30,8 @@ class Supervisor:
         self._publisher = Publisher(guests.settings)
         guests.previous_verdict = self._publisher.take_over() if guests.has_verdict else None
         self._notifier = notifier
-        self._starting, self._was_ready = True, False
         self._presses, self._last_press = 0, -_ECHO
+        self._unlogged = [*DRAIN] if guests.role == "worker" else []  # any other guest logs its own
         self._ports = ExitStack()
         guests.listeners += [partial(keep_in_step, guests), self._on_change]
         with guests.lock:
@@ -58,19 +57,20 @@ class Supervisor:
     def run(self) -> Report:
         """Returns the report once the guests have ended and it has been published."""
         guests, budget = self.guests, self.guests.settings.budget
+        with guests.acting():
+            self._serve()
         with guests.lock:
-            guests.run(self._serve)
-            guests.until(lambda: guests.stop and not self._starting)
+            guests.until(lambda: guests.stop)
             assert guests.stop
             deadline = guests.stop.at + budget.gone_by
             self._notifier.stopping()
-            self._follow_phases()
+            self._log_phases()
             guests.run(self._write_ahead)
             guests.finish()
             with guests.unlocked():
                 processes.end(guests.leftovers, max(0.0, deadline - time.monotonic()))
             guests.report = report = self._report(finished=True)
-            self._advance(Phase.STOPPED)
+            guests.lock.notify_all()
         self._notifier.account(report)
         if guests.has_verdict:
             self._publisher.publish(report, deadline + 0.7 * budget.margin)
@@ -105,16 +105,13 @@ class Supervisor:
         except StartupError as error:
             self._fail_startup(error)
             return
-        finally:
-            self._starting = False
-        guests.phase, self._was_ready = max(guests.phase, Phase.RUNNING, key=_ORDER), True
+        guests.ready = True
         status = f"Serving on {url}" if url else "Running"
         if guests.role == "worker":
             logger.info("%s", status)
         self._notifier.ready(status)
         if interval := self._notifier.watchdog_interval:
             guests.run(self._feed_watchdog, interval)
-        guests.lock.notify_all()
         guests.keep(self._notifier, status)
 
     def _fail_startup(self, error: StartupError) -> None:
@@ -144,7 +141,7 @@ class Supervisor:
         assert guests.stop
         # A replacement that could not start took no work, and is no fault of this stop.
         failed = [each for each in guests.reported if each.stop and each.stop.error]
-        spared = failed if self._was_ready and guests.role == "worker" else []
+        spared = failed if guests.ready and guests.role == "worker" else []
         return merge(
             guests.stop,
             [each for each in guests.reported if each not in spared],
@@ -157,7 +154,7 @@ class Supervisor:
 
     def _on_change(self, child: Child, topic: str) -> None:
         if self.guests.stop:
-            self._follow_phases()
+            self._log_phases()
         elif topic == "ended" and self.guests.role != "sole":
             self._publisher.append(report := report_of(child))
             name, extra = f"Worker {child.pid}", {"worker": child.pid}
@@ -166,19 +163,7 @@ class Supervisor:
             else:
                 logger.log(LEVELS[report.verdict], "%s: %s", name, report, extra=extra)
 
-    def _follow_phases(self) -> None:
-        """A phase lasts until the slowest guest has ended it."""
-        phases = [each.phase for each in self.guests.children] or [Phase.HOOKS]
-        slowest = min(*phases, Phase.HOOKS, key=_ORDER)
-        self._advance(
-            max(slowest, Phase.REQUESTS if self.guests.sealed else Phase.NOTICE, key=_ORDER)
-        )
-
-    def _advance(self, to: Phase) -> None:
+    def _log_phases(self) -> None:
         assert self.guests.stop
-        for phase in (*DRAIN, Phase.STOPPED):
-            if _ORDER(self.guests.phase) < _ORDER(phase) <= _ORDER(to):
-                self.guests.phase = phase
-                if self.guests.role == "worker":  # any other guest logs its own
-                    log_event(PhaseBegan(phase, self.guests.stop.reason))
-        self.guests.lock.notify_all()
+        while self._unlogged and ORDER(self._unlogged[0]) <= ORDER(self.guests.phase):
+            log_event(PhaseBegan(self._unlogged.pop(0), self.guests.stop.reason))

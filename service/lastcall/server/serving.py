@@ -12,11 +12,10 @@ from typing import Any, NoReturn
 
 from lastcall.core.errors import SettingsError
 from lastcall.core.events import log_budget, logger
-from lastcall.parent.health import STACK_SIGNAL
 from lastcall.parent.link import Link
 from lastcall.parent.main import forked, supervise_group
 from lastcall.parent.settings import Settings
-from lastcall.parent.signals import Signals
+from lastcall.parent.signals import STACK_SIGNAL, Signals
 from lastcall.parent.systemd import activated_descriptors, take_notifier
 from lastcall.server.config import Config
 from lastcall.server.http import HttpServer
@@ -27,6 +26,7 @@ from lastcall.server.program import Program, take_process
 from lastcall.server.resolve import resolve
 
 _ADDRESS = ("host", "port", "uds", "fd", "backlog", "is_ssl")
+_REPLACING = ("timeout_worker_healthcheck", "reload", "reload_delay")
 _WATCHED = ("reload_dirs", "reload_includes", "reload_excludes", "reload_dirs_excludes")
 
 
@@ -87,15 +87,11 @@ def _group(config: Config, keywords: Mapping[str, Any], activated: Sequence[int]
                 "define it at the top level of a module that they can import"
             ) from None
     unbuffered = ["-u"] * getattr(sys.__stdout__, "write_through", False)
-    watched = {name: [*map(str, getattr(config, name))] for name in _WATCHED}
     return {
+        **{name: getattr(config, name) for name in (*_ADDRESS, *_REPLACING)},
+        **{name: [*map(str, getattr(config, name))] for name in _WATCHED},
         "workers": keywords["workers"],
-        "healthcheck": config.timeout_worker_healthcheck,
-        "reload": config.reload and {**watched, "reload_delay": config.reload_delay},
-        "address": {
-            **{name: getattr(config, name) for name in _ADDRESS},
-            "activated": [*activated],
-        },
+        "activated": [*activated],
         "command": [sys.executable, *interpreter_flags(), *unbuffered, "-P", "-m", __name__],
         "environment": {**os.environ},
         "worker": {
