@@ -9,7 +9,8 @@ import textwrap
 
 import pytest
 
-from tests.parent.support import PYTHON, UVICORN, said, serve, under_exec
+from lastcall.testing import Process
+from tests.parent.support import APPS, PYTHON, UVICORN, said, serve, under_exec
 from tests.polling import wait_until
 from tests.process.support import LASTCALL, get, in_flight, outcomes
 from tests.workers.support import alive
@@ -209,9 +210,11 @@ def test_a_sidecar_has_its_time_though_the_script_became_the_server():
     assert said(process) == ["closed", "returned"]
 
 
-def test_a_script_gets_to_its_trap_though_it_waits_for_another_command():
+@pytest.mark.parametrize("quit", ["--default-signal=QUIT", "--ignore-signal=QUIT"])  # as after `&`
+def test_a_script_gets_to_its_trap_though_it_waits_for_another_command(quit):
     script = f"trap 'echo returned; exit 0' TERM; {SHELL} & tail -f /dev/null"
-    with under_exec("bash", "-c", script, flags=("--grace", 600)) as process:
+    arguments, command = ("--grace", 600, "--", "bash", "-c", script), ("env", quit, *LASTCALL)
+    with Process("exec", *arguments, command=command, cwd=APPS) as process:
         assert process.stop() == 0, process.output
     assert said(process) == ["closed", "returned"]
 

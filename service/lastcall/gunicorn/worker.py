@@ -100,7 +100,7 @@ class Worker(base.Worker):
             self.cfg.worker_abort(self)
         finally:
             self._leave("gunicorn's timeout was reached")
-            self._guest.give_up()
+            self._guest.give_up(frame)
 
     def _leave(self, reason: str, signum: int | None = None) -> None:
         self._guest.stop(Stop(reason, time.monotonic(), signum, whole=False))

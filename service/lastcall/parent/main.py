@@ -116,7 +116,8 @@ def exec_command(command: Sequence[str], settings: Settings, logs: dict[str, Any
 def _become(command: Sequence[str], address: str) -> NoReturn:
     path = os.pathsep.join(filter(None, (_BOOT, os.environ.get("PYTHONPATH"))))
     os.environ.update({ADDRESS: address, "LASTCALL_BOOT": _BOOT, "PYTHONPATH": path})
-    for signum in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):  # which Python has set
+    # Python has set the first three. The last tells a shell's foreground from its background.
+    for signum in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT):
         signal.signal(signum, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:

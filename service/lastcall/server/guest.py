@@ -13,10 +13,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
+from types import FrameType
 
 from lastcall.asgi.lifespan import LifespanError
 from lastcall.census.census import Census
-from lastcall.census.stacks import describe, thread_frames
+from lastcall.census.stacks import describe, frames_above, thread_frames
 from lastcall.core.drain import Drain, Intake
 from lastcall.core.errors import SettingsError, StartupError
 from lastcall.core.events import Event, PhaseBegan, WorkEnded, enable_loggers, log_event, logger
@@ -46,6 +47,7 @@ _UNLOGGED = (Outcome.CANCELLED, Outcome.ABANDONED, Outcome.SKIPPED, Outcome.UNSU
 
 class Guest:
     owns_process = False
+    _stuck_at: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -138,8 +140,9 @@ class Guest:
         if self.runtime.request_stop(stop.reason, stop.signum, at=stop.at) or stop.signum:
             handlers.stop(stop.signum)
 
-    def give_up(self) -> None:
-        """After `stop`: have the parent report what is running, and end the process now."""
+    def give_up(self, frame: FrameType | None) -> None:
+        """After `stop`, in a signal's handler: have the parent report, and end the process now."""
+        self._stuck_at = describe(frames_above(frame))  # a later look may find only this handler
         self._stop_told.wait(1)
         in_thread(self.link.send, "give up")
 
@@ -272,7 +275,8 @@ class Guest:
         over = self._report.done()
         if over or last or now - self._ticked > 3 * _TICK:
             name = "interpreter exit" if over else "event loop"
-            stack = describe(thread_frames(threading.main_thread() if over else self._thread))
+            thread = threading.main_thread() if over else self._thread
+            stack = self._stuck_at or describe(thread_frames(thread))
             stuck = [WorkReport(name, Outcome.ABANDONED, round(now - runtime.stop.at, 3), stack)]
         return replace(summarise(runtime, *stuck), verdict=Verdict.LOST, finished=False)
 
