@@ -176,6 +176,22 @@ def test_a_server_that_was_left_to_uvicorn_makes_the_stop_unsure():
     assert "NOT cleanly" not in process.output
 
 
+def test_one_that_is_left_to_uvicorn_during_the_stop_is_no_loss():
+    code = """
+        from uvicorn.protocols.http.h11_impl import H11Protocol
+        class Own(H11Protocol): pass
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        say("waiting")
+        signal.sigwait([signal.SIGTERM])
+        (own := server(http=Own)).should_exit = True
+        own.run()
+    """
+    with program(code, ready=False) as process:
+        process.wait_for("waiting")
+        assert process.stop() == 0, process.output
+    assert process.report["verdict"] == "unsure" and "protocol of its own" in process.output
+
+
 def test_a_spawned_child_that_imports_uvicorn_dies_at_terminate(tmp_path):
     (script := tmp_path / "spawner.py").write_text(
         "import multiprocessing, signal, uvicorn\n"

@@ -88,9 +88,9 @@ class Command(Guests):
         assert self.stop
         deadline = self.stop.at + self.settings.budget.gone_by - self.settings.budget.margin / 5
         was_running = self._status is None
-        has_undrained = any(processes.send(pid, 0) for pid in self._undrained)
+        self._undrained = {pid for pid in self._undrained if processes.send(pid, 0)}
         self._see_off(deadline)
-        if has_undrained:
+        if self._undrained:
             self.failures.append(_LEFT_TO_UVICORN)
         elif was_running and not self.reported:
             self.failures.append(_NOT_DRAINED)
@@ -199,7 +199,9 @@ class Command(Guests):
         return shell_code(status) not in codes
 
     def on_hang_up(self, child: Child) -> None:
-        if "undrained" in child.said and not self.stop:  # it came only to say so
+        if "undrained" in child.said:  # it came only to say so
+            child.ended = time.monotonic()
+            self.reported = [each for each in self.reported if each is not child]
             self._undrained.add(child.pid)
             self.children.remove(child)
         else:
