@@ -363,6 +363,10 @@ def pod(container):
     return {"Dockerfile": DOCKERFILE, "pod": LONGER.replace("#container", container)}
 
 
+def started(command):
+    return {"Dockerfile": DOCKERFILE, "pod": LONGER.replace(COMMAND, command)}
+
+
 @pytest.mark.parametrize(
     ("files", "unseen"),
     [
@@ -373,6 +377,8 @@ def pod(container):
         (pod(KEY), "not in these files"),
         (pod(FROM % SECRET) | {"Dockerfile": DOCKERFILE + "ENV LASTCALL_GRACE=9"}, "the Secret"),
         (pod("") | {"Dockerfile": DOCKERFILE.replace("python:3.13", "shop/base")}, "base image"),
+        (started("command: [dotenv, run, lastcall, serve, a:b]"), "whether dotenv sets"),
+        (started("command: [sh, -c, '. /vault/env; exec lastcall run a:b']"), "/vault/env sets"),
         (pod("args: [--env-file, /etc/shop]"), "--env-file sets"),
         (pod("") | {"patch": PATCH % f"name: shop, {GRACE % 90}"}, "kubectl kustomize"),
         ({"stack": SLOW.replace("#service", f"{BUILT}\n    env_file: none")}, "none sets"),
@@ -399,6 +405,12 @@ def test_a_grace_that_may_be_set_out_of_sight_is_a_doubt_and_no_fault(files, uns
     assert re.search(f"not checked: .*{unseen}", result.output)
 
 
+def test_the_override_that_compose_takes_by_itself_counts(tmp_path):
+    (tmp_path / "compose.override.yml").write_text("services: {shop: {stop_grace_period: 10s}}")
+    result = run(tmp_path, **{"compose.yaml": SLOW.replace("#service", BUILT)})
+    assert faults(result) == [] and "compose.override.yml:1, so it needs" in result.output
+
+
 def test_a_grace_in_pyproject_toml_is_no_fault(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.lastcall]\ngrace = 90")
     result = run(tmp_path, **pod(""))
@@ -409,6 +421,7 @@ def test_a_grace_in_pyproject_toml_is_no_fault(tmp_path):
     "files",
     [
         pod(""),
+        started("command: [tini, --, sh, -c, 'migrate; A=/b exec python -m lastcall serve a:b']"),
         pod(FROM % f"{{prefix: DB_, {SECRET}}}"),
         pod(FROM % SECRET + AND + GRACE % 30),
         pod(FROM % SECRET) | {"secret": "kind: Secret\nmetadata: {name: env}"},

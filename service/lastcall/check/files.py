@@ -24,6 +24,8 @@ def _files(paths: Iterable[str]) -> Iterator[str]:
         if path == "-" or not Path(path).is_dir():
             unit = Path(path).parent.as_posix().removesuffix(".d")  # if this is a drop-in
             yield unit if unit.endswith(".service") and Path(unit).is_file() else path
+            if re.fullmatch(r"(docker-)?compose\.ya?ml", Path(path).name):  # Compose merges this.
+                yield from map(str, Path(path).parent.glob(f"{Path(path).stem}.override.y*ml"))
             continue
         for folder, folders, names in os.walk(path):
             folders[:] = sorted(filterfalse(_NOT_OURS, folders))

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from lastcall.check.findings import Finding, Place, Value
 from lastcall.check.shell import SERVERS, Finder, Process, follow
 from lastcall.core.durations import format_duration, parse_duration
 
 _VERBS = ("serve", "run", "exec")
+# What comes before lastcall in a command, and sets no variable that the command does not show.
+_PLAIN = re.compile(r"-.*|\w+=.*|(.*bin/|/)?(exec|env|tini|dumb-init|python[\d.]*|uv|poetry)")
 _SIGNALS = ("TERM", "15", "INT", "2")
 
 
@@ -129,7 +131,8 @@ class Launch:
     @property
     def _may_set_a_grace(self) -> str:
         """Something that was not read, if there is any."""
-        for word in self.process.words:
-            if word.endswith(".sh") or word.startswith("--env-file"):
-                return word
-        return self.unseen
+        words, ours = self.process.words, ("lastcall", *_VERBS, *SERVERS)
+        before = takewhile(lambda word: word.rpartition("/")[2] not in ours, words)
+        unread = [word for word in before if not _PLAIN.fullmatch(word)]
+        unread += [word for word in words if word.startswith("--env-file")]
+        return unread[0] if unread else self.unseen
