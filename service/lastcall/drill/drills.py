@@ -45,7 +45,7 @@ async def _restart_all(fleet: Fleet, platform: Platform, tally: Tally, progress:
     progress.step("steady load", 0)
     await asyncio.sleep(platform.pause)
     for done in range(platform.restarts):
-        if not tally.successes and tally.whole.fates.total() >= FEWEST_SUCCESSES:
+        if not tally.successes and tally.whole.sent >= FEWEST_SUCCESSES:
             tally.problems.append("No request succeeded, so the rollout was given up.")
             break
         progress.step(f"restart {done + 1}/{platform.restarts}", (done + 0.5) / platform.restarts)

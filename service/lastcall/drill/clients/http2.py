@@ -79,7 +79,7 @@ class _Connection(Connection):
         try:
             while not self._ends(outcome, await events.get()):
                 pass
-            self._has_answered = True
+            self._has_answered |= bool(outcome.status)
         except asyncio.CancelledError:
             with suppress(ngh2.NGH2Error):
                 self._session.reset_stream(id)

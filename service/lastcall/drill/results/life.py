@@ -1,7 +1,7 @@
 """What became of one replica. Times are seconds since the load began."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -26,11 +26,17 @@ class Life:
         def since_load(moment: float) -> float:
             return round(moment - tally.began, 3)
 
+        changes = [*replica.changes]
+        if moment := replica.signalled:
+            for phase in replica.report.phases if replica.report else ():
+                changes.append((phase.name, moment))
+                moment += phase.seconds
+            changes.append(("stopping", moment))
         self.name = replica.name
         self.port = replica.address.port
         self.phases = [
             Span(name, since_load(min(start, end)), since_load(min(following, end)))
-            for (name, start), (_, following) in pairwise([*_changes(replica), ("", end)])
+            for (name, start), (_, following) in pairwise([*changes, ("", end)])
         ]
         self.signalled = replica.signalled and since_load(replica.signalled)
         self.unrouted = replica.unrouted and since_load(replica.unrouted)
@@ -69,12 +75,3 @@ def _concealed(report: Report, conceal: Callable[[str], str]) -> Report:
 
     phases = [replace(phase, work=tuple(map(of_work, phase.work))) for phase in report.phases]
     return replace(report, reason=conceal(report.reason), phases=tuple(phases))
-
-
-def _changes(replica: Replica) -> Iterable[tuple[str, float]]:
-    yield from replica.changes
-    if moment := replica.signalled:
-        for phase in replica.report.phases if replica.report else ():
-            yield phase.name, moment
-            moment += phase.seconds
-        yield "stopping", moment

@@ -7,16 +7,15 @@ from lastcall.core.report import Outcome
 from lastcall.drill.clients.client import Fate
 from lastcall.drill.replicas.fleet import Platform
 from lastcall.drill.replicas.replica import Replica, Server
-from lastcall.drill.results import verdict
 from lastcall.drill.results.advice import advise
-from lastcall.drill.results.coverage import coverage
 from lastcall.drill.results.life import Life
 from lastcall.drill.results.needs import longest_lag, needs_of
+from lastcall.drill.results.verdict import Findings
 from lastcall.drill.traffic.load import Kind, Route
-from lastcall.drill.traffic.tally import RouteTally, Slot, Tally, merged
+from lastcall.drill.traffic.tally import RouteTally, Slot, Tally, merged, times
 
 
-class Result:
+class Result(Findings):
     """With no `platform`, the rollout was the user's own."""
 
     def __init__(
@@ -27,18 +26,18 @@ class Result:
         replicas: Sequence[Replica] = (),
     ) -> None:
         whole, lives = tally.whole, [Life(replica, tally) for replica in replicas]
+        super().__init__(tally, lives)
         self.server = server.name
         self.command = server.shown
         self.routing = platform.routing if platform else "your own rollout"
         self.request = ", ".join(route.name for route in tally.routes)
         self.keep_alive = tally.load.keep_alive
-        self.problems = verdict.problems(tally, lives)
         self.passed = not self.problems
         self.restarts = tally.restarts
         self.seconds = tally.seconds
         self.rate = tally.load.rate
         self.achieved_rate = round(tally.requests / tally.seconds, 1)
-        self.sent = whole.fates.total()
+        self.sent = whole.sent
         self.lost = whole.lost
         self.fates = {fate: whole.fates[fate] for fate in Fate}
         self.statuses = sum((own.statuses for own in tally.routes.values()), Counter[int]())
@@ -47,8 +46,6 @@ class Result:
         work = [each for life in lives for phase in life.waits for each in phase.work]
         doubts = {each.hint or each.name: each for each in work if each.outcome is Outcome.UNSURE}
         self.unsure = list(doubts.values())  # each with its stack, and the hint that settles it
-        self.warnings = list(verdict.warnings(tally, lives, passed=self.passed))
-        self.checked, self.unchecked = coverage(tally, lives)
         drains = [drain for life in lives for drain in life.drains]
         self.needs = needs_of(drains, longest_lag(lives), tally.slowest, platform)
         self.routes = [RouteResult(route, own) for route, own in tally.routes.items()]
@@ -96,7 +93,7 @@ class RouteResult:
         }
         self.name = route.name
         self.kind = route.kind
-        self.sent = own.fates.total()
+        self.sent = own.sent
         self.lost = own.lost
         self.fates = {f: own.fates[f] for f in Fate if own.fates[f] or possible.get(f, True)}
         self.statuses = own.statuses
@@ -109,7 +106,7 @@ class RouteResult:
     @property
     def facts(self) -> Iterator[str]:
         """What there is to say beside its counts."""
-        yield from filter(None, (verdict.times(self.statuses), verdict.times(self.closes)))
+        yield from filter(None, (times(self.statuses), times(self.closes)))
         if p99 := self.latency_ms["p99"]:
             yield f"p99 {p99:,.0f} ms" if p99 >= 10 else f"p99 {p99:.1f} ms"
         if self.verified:

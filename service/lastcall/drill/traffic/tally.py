@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lastcall.drill.clients.client import LOST, Fate, Outcome
 from lastcall.drill.traffic.load import Kind, Load, Route
@@ -46,6 +46,10 @@ class Slot:
     latencies: Counter[int] = field(default_factory=Counter)  # by bucket
 
     @property
+    def sent(self) -> int:
+        return self.fates.total()
+
+    @property
     def lost(self) -> int:
         return sum(self.fates[fate] for fate in LOST)
 
@@ -58,6 +62,10 @@ class Slot:
     def latency_ms(self) -> dict[str, float | None]:
         shares = {"p50": 0.5, "p99": 0.99, "max": 1}
         return {name: self.percentile_ms(share) for name, share in shares.items()}
+
+
+def times(counts: Counter[Any]) -> str:
+    return ", ".join(f"{each} x{count:,}" for each, count in counts.most_common())
 
 
 def merged(slots: Iterable[Slot]) -> Slot:
