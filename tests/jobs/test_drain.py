@@ -23,5 +23,8 @@ async def test_the_drain_waits_for_a_batch_and_not_for_the_workers_loop(
         assert process.stop() == 0, process.output
     _, _, tasks, _ = json.loads((tmp_path / "report").read_text())["phases"]
     assert not tasks["timed_out"]
-    assert {work["outcome"] for work in tasks["work"]} <= {"idle", "completed"}
-    assert [job.state for job in await jobs.list()] == ["done"] * busy
+    # On a slow database the loop is never seen at rest, so it is closed as any consumer is.
+    outcomes = {work["name"]: work["outcome"] for work in tasks["work"]}
+    assert outcomes.pop("job worker", "idle") in ("idle", "completed", "closed")
+    assert set(outcomes.values()) <= {"idle", "completed"}
+    assert [job.state for job in await jobs.list(kind="slow")] == ["done"] * busy

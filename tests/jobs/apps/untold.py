@@ -15,7 +15,7 @@ from lastcall.postgres import open_pool
 async def lifespan(app):
     async with open_pool(os.environ["URL"]) as db:
         jobs = Jobs(db)
-        jobs.schedule("slow", "@yearly")
+        jobs.schedule("unhandled", "@yearly")
 
         @jobs.handler("slow")
         async def slow(batch):
