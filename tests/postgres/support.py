@@ -38,7 +38,6 @@ class PrivatePostgres:
     def start(self):
         assert self._server is None, "already running"
         self._server = Server(self.data_dir)
-        self._server.start()
         try:
             self.url = self._server.url.result(timeout=90)
         except BaseException:
@@ -49,8 +48,7 @@ class PrivatePostgres:
         self.thaw()
         if server := self._server:
             self._server = None
-            server.request_stop()
-            server.stopped.result(timeout=30)
+            server.stop().result(timeout=30)
 
     def freeze(self):
         """Stop every process of the server: sockets stay open, and nothing is answered."""

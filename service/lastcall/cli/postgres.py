@@ -33,7 +33,6 @@ def postgres(data_dir: str) -> None:
 
     try:
         server = Server(data_dir)
-        server.start()
         try:
             while not (received or server.url.done()):
                 time.sleep(0.01)
@@ -42,8 +41,7 @@ def postgres(data_dir: str) -> None:
             while not received:
                 time.sleep(0.1)
         finally:
-            server.request_stop()
-            server.stopped.result()
+            server.stop().result()
     except EmbeddedError as error:
         click.echo(f"Error: {error}", err=True)
         raise SystemExit(3) from error  # Start-up failed, as for `lastcall serve`.

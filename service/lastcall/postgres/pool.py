@@ -52,11 +52,6 @@ async def open_pool(
     options["connection_class"] = type("Connection", (Connection, own_class), {"__slots__": ()})
     pool = Pool(url, watch, waits, min_size=min_size, max_size=max_size, **options)
     try:
-        await pool
-    except BaseException:
-        pool.terminate()  # Before 0.32, asyncpg keeps the connections that it had opened.
-        raise
-    try:
-        yield pool
+        yield await pool
     finally:
-        await pool.close()
+        await pool.close()  # Before 0.32, asyncpg keeps the connections of a failed start.

@@ -50,11 +50,9 @@ async def embedded(data_dir: str | os.PathLike[str]) -> AsyncIterator[str]:
     """
     server = Server(data_dir)
     try:
-        server.start()
         yield await asyncio.wrap_future(server.url)
     finally:
-        server.request_stop()
-        await asyncio.wrap_future(server.stopped)
+        await asyncio.wrap_future(server.stop())
 
 
 class _StopRequested(Exception):
@@ -66,22 +64,17 @@ class Server:
 
     def __init__(self, data_dir: str | os.PathLike[str]) -> None:
         self.url: Future[str] = Future()
-        self.stopped: Future[None] = Future()
         self.pid: int | None = None
         self._folder = Folder(data_dir)
         self._stop = threading.Event()
-        for future in self.url, self.stopped:
+        self._stopped: Future[None] = Future()
+        for future in self.url, self._stopped:
             future.set_running_or_notify_cancel()  # From now on, a waiter cannot cancel it.
+        OwnThread(target=self._main, name="embedded-postgres", daemon=True).start()
 
-    def start(self) -> None:
-        try:
-            OwnThread(target=self._main, name="embedded-postgres", daemon=True).start()
-        except RuntimeError:
-            self.stopped.set_result(None)
-            raise
-
-    def request_stop(self) -> None:
+    def stop(self) -> Future[None]:
         self._stop.set()
+        return self._stopped
 
     def _main(self) -> None:
         try:
@@ -98,7 +91,7 @@ class Server:
         finally:
             if not self.url.done():
                 self.url.set_exception(EmbeddedError("PostgreSQL was stopped while it started"))
-            self.stopped.set_result(None)
+            self._stopped.set_result(None)
 
     def _supervise(self) -> None:
         with self._folder.socket_folder() as sockets:
