@@ -276,6 +276,47 @@ async def test_a_locked_job_holds_up_no_other(db, jobs):
         assert (await reaches(jobs, locked, "done")).batches == 1
 
 
+async def test_a_worker_that_is_cancelled_in_a_claim_leaves_no_job_running(db, jobs):
+    counting(jobs)
+    await jobs.enqueue("count")
+    await db.execute("""
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(4); RETURN NULL; END';
+        CREATE TRIGGER dawdle AFTER UPDATE ON lastcall_jobs
+        FOR EACH ROW WHEN (NEW.state = 'running') EXECUTE FUNCTION dawdle()
+    """)
+    claiming = """
+        SELECT true FROM pg_stat_activity
+        WHERE wait_event = 'PgSleep' AND datname = current_database()
+    """
+    worker = asyncio.create_task(jobs.work())
+    await until(db.fetchval, claiming)
+    worker.cancel()
+    await asyncio.wait([worker])
+    # The lock waits for the claim, if that is still under way.
+    assert await db.fetchval("SELECT state FROM lastcall_jobs FOR UPDATE") == "queued"
+
+
+async def test_a_checkpoint_that_waits_when_its_worker_is_cancelled_is_kept(db, jobs, caplog):
+    returned = asyncio.Event()
+
+    @jobs.handler("a")
+    async def blocked(batch):
+        await other.execute("SELECT FROM lastcall_jobs FOR UPDATE")
+        returned.set()
+        return batch.next(1)
+
+    job_id = await jobs.enqueue("a")
+    async with db.acquire() as other, other.transaction():
+        worker = asyncio.create_task(jobs.work())
+        await returned.wait()
+        worker.cancel()
+    await asyncio.wait([worker])
+    job = await jobs.get(job_id)
+    assert (job.state, job.cursor, job.crashes) == ("queued", 1, 0)
+    assert "cannot use the database" not in caplog.text
+
+
 async def test_a_backend_is_not_handed_on_while_it_may_be_evicted(db, jobs):
     counting(jobs)
     waiting = """

@@ -32,7 +32,9 @@ class ControlConnection:
                 if self._connection is None:
                     await self._connect()
                 rows: list[Any] = await self._connection.fetch(sql, *args)
-        except BaseException:
+        except Exception:
+            # A cancellation keeps the connection, so that the next statement waits for this one.
+            # From a new one, a worker could leave before its last claim had committed.
             self.unhealthy_at = time.monotonic()
             self.close()
             raise

@@ -50,8 +50,8 @@ class Result:
     progress: str | None = None
     error: str | None = None
     delay: float | None = None
-    # The error is of a kind that an outage causes, so it stands only if there has been none.
-    maybe_outage: bool = False
+    # An error of a kind that an outage causes, so the result stands only if there has been none.
+    maybe_outage: BaseException | None = None
     recorded: asyncio.Future[bool] | None = None
     raised: BaseException | None = None
 
@@ -157,7 +157,7 @@ class Run:
         try:
             row = await self._worker.db.fetchrow(_READ_VALUES, self.id, self.epoch)
         except Exception as error:
-            self.end(self._postpone(error))
+            self.end(self.postpone(error))
             return
         if row:
             self._args, self._cursor, self._progress = row
@@ -242,17 +242,17 @@ class Run:
         ):
             return Result(self, "release")
         if transaction.unavailable or (transaction.lost and stopping):
-            return self._postpone(error)
+            return self.postpone(error)
         if _caused_by(error, (asyncpg.ReadOnlySQLTransactionError,)) and (
             write_refused_since(self._worker.db, self.began) or transaction.drop_if_read_only()
         ):
-            return self._postpone(error)  # A failover, which the worker itself may not have met.
+            return self.postpone(error)  # A failover, which the worker itself may not have met.
         if transaction.lost:
             # Perhaps after its COMMIT. Whoever claims the job next reads the stored cursor.
             text = f"its batch lost its database connection: {_describe(error)}"
             log.warning("Released %s, as %s", self, text)
             delay = self._handler.delay(self.crashes + 1)
-            return Result(self, "disconnect", error=text, delay=delay, maybe_outage=True)
+            return Result(self, "disconnect", error=text, delay=delay, maybe_outage=error)
         result = self.failure(error)
         if result.error == "TimeoutError" and transaction.opened and not self._handler.timeout:
             result.error = _BARE_TIMEOUT
@@ -260,19 +260,15 @@ class Run:
 
     def failure(self, error: BaseException) -> Result:
         streak = self.streak + 1
-        maybe_outage = _caused_by(error, _OUTAGE, names=_DBAPI_OUTAGE)
-        result = Result(
-            self, "fail", error=_describe(error), maybe_outage=maybe_outage, raised=error
-        )
+        result = Result(self, "fail", error=_describe(error), raised=error)
+        if _caused_by(error, _OUTAGE, names=_DBAPI_OUTAGE):
+            result.maybe_outage = error
         if streak <= self._handler.retries and not isinstance(error, PermanentError):
             result.outcome, result.delay = "retry", self._handler.delay(streak)
         return result
 
-    def _postpone(self, error: BaseException) -> Result:
+    def postpone(self, error: BaseException) -> Result:
         log.warning("Released %s, which has no database connection: %s", self, _describe(error))
-        return self.uncounted()
-
-    def uncounted(self) -> Result:
         return Result(self, "release", delay=_PAUSE_AFTER_OUTAGE)
 
 

@@ -18,14 +18,13 @@ SELECT lastcall_jobs_catch_up($1, $2::text::integer[], $3),
        ARRAY(SELECT kind FROM lastcall_job_pauses)
 """
 OUTAGE = "SELECT lastcall_jobs_outage($1, $2, $3, $4, $5)"
+# It gives the results that it did not record, in rows that are as a claim's but have no kind.
 SETTLE = """
-SELECT * FROM lastcall_jobs_settle($1, $2::text::bigint[], $3::text::bigint[], $4::text::bigint[],
+SELECT place, busy::integer, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+FROM lastcall_jobs_settle($1, $2::text::bigint[], $3::text::bigint[], $4::text::bigint[],
     $5::text::text[], $6, $7, $8, $9::text[]::float8[], $10)
 """
-# One commit for both. The rows of a settlement are those with no kind.
-SETTLE_AND_CLAIM = f"""
-SELECT place, busy::integer, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
-FROM ({SETTLE}) settlement
+SETTLE_AND_CLAIM = f"""{SETTLE}
 UNION ALL SELECT * FROM lastcall_jobs_claim_within($1, $11, $12::text::integer[], $13, $14, $15)
 """
 SWEEP = "SELECT * FROM lastcall_jobs_sweep($1, $2, $3::text::bigint[], $4::text::bigint[], $5)"
@@ -43,12 +42,15 @@ def kinds(handlers: Mapping[str, Handler]) -> tuple[list[str], str, list[str | N
     return list(handlers), limits, pers if any(pers) else None
 
 
-def columns(results: Sequence[Result]) -> list[object]:
+def columns(results: Sequence[Result], unicode: bool) -> list[object]:
     """The arrays for SETTLE. One that is left out reads as all NULL."""
+    errors = [each.error for each in results]
+    if not unicode:  # The database's encoding may lack some of their characters.
+        errors = [each and each.encode("ascii", "backslashreplace").decode() for each in errors]
     sparse = (
         [each.cursor for each in results],
         [each.progress for each in results],
-        [each.error for each in results],
+        errors,
         [None if each.delay is None else f"{each.delay:f}" for each in results],
     )
     return [

@@ -76,7 +76,7 @@ class Worker:
         self._runtime = find_runtime()
         self.control = ControlConnection(self.db, min(max(setup.lease / 2, 2.0), 10.0), self.notify)
         self._runs: set[Run] = set()
-        self._results: list[Result] = []
+        self._results: dict[Run, Result] = {}  # those that are yet to be recorded
         self._changed = asyncio.Event()
         self._paused: list[str] = []
         self._urgent: list[int] = []  # the priorities of jobs that wait for a place, highest first
@@ -100,7 +100,8 @@ class Worker:
             self._changed.set()
 
     def record(self, result: Result) -> None:
-        self._results.append(result)
+        # If a batch is cut while its checkpoint waits, the next sweep or the exit releases the job.
+        self._results.setdefault(result.run, result)
         self._changed.set()
 
     def wants_back(self, run: Run) -> bool:
@@ -115,46 +116,39 @@ class Worker:
         if watcher:
             watcher.add_done_callback(self._stopped)
         try:
-            try:
-                await self._serve(math.inf)
-            except asyncio.CancelledError:
-                self._cut = True
-                for run in self._runs:
-                    run.interrupt()
-                await self._serve(time.monotonic() + _ROLLBACK_TIME)
-                await self._leave()
-                if self._runs:
-                    await asyncio.wait([run.task for run in self._runs])
-                raise
+            await self._serve(math.inf)
+        except asyncio.CancelledError:
+            self._cut = True
+            self._interrupt()
+            await self._serve(time.monotonic() + _ROLLBACK_TIME)
+            await self._leave()
+            raise
+        else:
             await self._leave()
         finally:
             self.control.close()
             self.metrics.depths = []
-            for unrecorded in self._results:
+            for unrecorded in self._results.values():
                 unrecorded.log_failure()
             if watcher:
                 watcher.cancel()
-            for run in self._runs:
-                run.interrupt()
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        for run in self._runs:
+            run.interrupt()
 
     def _stopped(self, watcher: object) -> None:
         if not (self._runs or self._results):
             self.control.shorten_timeout(_IDLE_EXIT_TIMEOUT)
         self._changed.set()
 
+    def _has_drained(self) -> bool:
+        """A stop has come, and any batch that has not ended waits only to be recorded."""
+        return self.stopping and self._runs <= self._results.keys()
+
     async def _serve(self, deadline: float) -> None:
-        """Until a stop has come and every batch has ended."""
-        waiting_since = math.inf
-        while (now := time.monotonic()) < deadline:
-            if self.stopping:
-                if not self._runs:
-                    return
-                # Batches that wait only for the database must not hold the drain for ever.
-                waiting = {result.run for result in self._results} >= self._runs
-                waiting_since = min(waiting_since, now) if waiting else math.inf
-                if now - waiting_since > _EXIT_TIMEOUT:
-                    for run in self._runs:
-                        run.interrupt()
+        while time.monotonic() < deadline and not self._has_drained():
             try:
                 await self._step()
             except Exception as error:
@@ -184,11 +178,8 @@ class Worker:
             if now >= self._catch_up_at or self._idle:
                 await self._catch_up()
         claiming = (now >= self._claim_at or self._idle) and self._has_room()
-        if self._results and now >= self._settle_at:
-            await self._settle(claiming)
-        elif claiming:
-            wanted, claim = self._prepare_claim()
-            self._take(await self.control.fetch(statements.CLAIM, self.id, *claim), wanted)
+        if claiming or (self._results and now >= self._settle_at):
+            await self._exchange(claiming=claiming)
         if now >= self._next_claim() and not self._has_room():
             await self._find_urgent()
         if now >= self._count_at and not self.stopping:
@@ -200,7 +191,7 @@ class Worker:
 
     async def _sweep(self) -> None:
         """Take over from dead workers, and learn what is lost. Jobs not named here are released."""
-        runs = [run for run in self._runs if not run.over] + [each.run for each in self._results]
+        runs = [run for run in self._runs if not run.over] + [*self._results]
         held = {(run.id, run.epoch): run for run in runs}
         # Set first, so that a sweep that keeps failing holds up nothing else.
         self._sweep_at = time.monotonic() + min(_SWEEP_EVERY, self._setup.lease / 4)
@@ -246,7 +237,7 @@ class Worker:
         return max(self._claim_at, 0 if self._has_room() else self._claimed_at + _FULL_FOR)
 
     async def _sleep(self, deadline: float) -> None:
-        if self.stopping and not self._runs:
+        if self._has_drained():
             return
         checks = [self._catch_up_at, *(each.check_at for each in self._setup.schedules.values())]
         due = min(
@@ -270,7 +261,7 @@ class Worker:
         room = self._setup.concurrency - len(self._runs)
         wanted = min(room or len(self._runs), _MOST_CLAIMED)
         suspect = not any(run.crashes >= 2 for run in self._runs)
-        self._claimed_at, self._urgent = time.monotonic(), []
+        self._claimed_at = time.monotonic()
         # Notifications are debounced, so each is followed by polls at growing intervals.
         self._claim_at = self._claimed_at + min(self._poll, self._setup.poll)
         self._poll = min(self._poll * 2, self._setup.poll)
@@ -278,9 +269,8 @@ class Worker:
 
     async def _find_urgent(self) -> None:
         """With no room, a claim only looks for jobs that outrank a running one."""
-        lowest, known = min(run.priority for run in self._runs), self._urgent
+        lowest = min(run.priority for run in self._runs)
         _, claim = self._prepare_claim()
-        self._urgent = known  # until the answer is here
         rows = await self.control.fetch(statements.URGENT, *claim, lowest)
         self._urgent = [row[0] for row in rows] if not self._has_room() else []
 
@@ -317,51 +307,42 @@ class Worker:
             run.end(Result(run, "release") if error is None else run.failure(error))
         self.notify("")  # Another job may have been waiting for this one, or for its place.
 
-    async def _settle(self, claiming: bool = False) -> None:
-        # One result for each job: a cut batch's release waits for its checkpoint.
-        first: dict[Run, Result] = {}
-        for result in self._results:
-            first.setdefault(result.run, result)
-        given = list(first.values())
-        sent = [
-            each if each.error is None else await self._as_sent(each, each.error) for each in given
-        ]
-        args = self.id, *statements.columns(sent), self._setup.max_crashes
+    async def _exchange(self, *, claiming: bool) -> None:
+        """Record the results and claim jobs, in one statement and so in one commit."""
+        for run, result in [*self._results.items()]:
+            if result.maybe_outage is not None and self.control.unhealthy_at >= run.began:
+                await self._note_outage(run)
+                self._results[run] = run.postpone(result.maybe_outage)  # if it still has the job
+        given = [*self._results.values()]
+        sql, args = statements.CLAIM, []
+        if given:
+            sql = statements.SETTLE_AND_CLAIM if claiming else statements.SETTLE
+            args = [*statements.columns(given, self.control.unicode), self._setup.max_crashes]
+        wanted = 0
         if claiming:
             wanted, claim = self._prepare_claim()
-            rows = await self.control.fetch(statements.SETTLE_AND_CLAIM, *args, *claim)
-            self._take([row for row in rows if row[3] is not None], wanted)
-            rows = [row for row in rows if row[3] is None]
-        else:
-            rows = await self.control.fetch(statements.SETTLE, *args)
-        unrecorded = {given[place - 1]: busy for place, busy, *_ in rows}
-        self._settle_at = time.monotonic() + _SHORTEST_POLL if any(unrecorded.values()) else 0.0
-        self._results = [
-            each
-            for each in self._results
-            if first.get(each.run) is not each or unrecorded.get(each)
-        ]
-        for original, result in zip(given, sent, strict=True):
-            if unrecorded.get(original):
-                continue
-            run, stands = result.run, original not in unrecorded
-            original.log_failure(stands=stands)
-            if result.recorded and not result.recorded.done():
-                result.recorded.set_result(stands)
-            if stands:
-                self.metrics.batches[run.kind, result.outcome] += 1
-                if result.outcome == "disconnect" and run.crashes + 1 >= self._setup.max_crashes:
-                    log.error("Gave up %s: its batch keeps losing its connection", run)
-            if result.delay is not None:
-                self._claim_at, self._poll = 0.0, _SHORTEST_POLL
+            args += claim
+            self._urgent = []
+        rows = await self.control.fetch(sql, self.id, *args)
+        self._take([row for row in rows if row[3] is not None], wanted)
+        refused = {row[0]: row[1] for row in rows if row[3] is None}  # whether its job is locked
+        self._settle_at = time.monotonic() + _SHORTEST_POLL if any(refused.values()) else 0.0
+        for place, result in enumerate(given, 1):
+            if not refused.get(place):
+                self._settled(result, stands=place not in refused)
 
-    async def _as_sent(self, result: Result, error: str) -> Result:
-        if result.maybe_outage and self.control.unhealthy_at >= result.run.began:
-            await self._note_outage(result.run)
-            return result.run.uncounted()
-        if not self.control.unicode:
-            result.error = error.encode("ascii", "backslashreplace").decode()
-        return result
+    def _settled(self, result: Result, *, stands: bool) -> None:
+        run = result.run
+        del self._results[run]
+        result.log_failure(stands=stands)
+        if result.recorded and not result.recorded.done():
+            result.recorded.set_result(stands)
+        if stands:
+            self.metrics.batches[run.kind, result.outcome] += 1
+            if result.outcome == "disconnect" and run.crashes + 1 >= self._setup.max_crashes:
+                log.error("Gave up %s: its batch keeps losing its connection", run)
+        if result.delay is not None:
+            self.notify("")
 
     async def _note_outage(self, run: Run) -> None:
         """One outage says nothing of a job, but the batch that causes them meets every one."""
@@ -374,24 +355,25 @@ class Worker:
 
     async def _leave(self) -> None:
         """Record what is left, release every job and give up the lease."""
-        for run in self._runs:
-            run.end(None)
         holding = bool(self._results or self._runs)
-        if self._down and not holding:
-            return
+        for run in self._runs:
+            if not run.over:
+                self.metrics.batches[run.kind, "release"] += 1
+            run.end(None)
         deadline = time.monotonic() + (_EXIT_TIMEOUT if holding else _IDLE_EXIT_TIMEOUT)
-        while self.table and (left := deadline - time.monotonic()) > 0:
-            self.control.timeout = left
+        while self.table and (holding or not self._down) and time.monotonic() < deadline:
+            self.control.timeout = deadline - time.monotonic()
             try:
                 if self._results:
-                    await self._settle()
+                    await self._exchange(claiming=False)
                 if not self._results:
                     await self.control.fetch(statements.LEAVE, self.id)
-                    return
+                    break
             except Exception as error:
                 self._report(error)
-                if not holding:
-                    return
             await asyncio.sleep(5 * _SHORTEST_POLL)
         if self._results:
             log.warning("%d jobs were not released, and wait for the lease", len(self._results))
+        if self._runs:
+            self._interrupt()
+            await asyncio.wait([run.task for run in self._runs])
