@@ -4,6 +4,7 @@
 #   make test     run the tests               ARGS="tests/core -x"  WORKERS=0
 #   make test-newest    some of the tests on the newest Python
 #   make test-lowest    some of the tests on the oldest version of each dependency
+#   make test-compiled  some of the tests on a wheel, in which lastcall.http is compiled
 #   make test-chaos     a short chaos run
 #   make lint     check style, types and imports
 #   make docs     build the manual into site/, and fail on a broken link
@@ -36,12 +37,16 @@ ENVIRONMENT = .venv
 SYNC = UV_PROJECT_ENVIRONMENT=$(ENVIRONMENT) $(UV) sync --locked --inexact --no-python-downloads \
 	--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 
+# Only a wheel is compiled, so an editable install need not fetch the compiler.
+EDITABLE = HATCH_BUILD_NO_HOOKS=true $(SYNC)
+
 # Some images set this. uv compiles nothing, so each of the tests' servers would compile it all anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help run test test-newest test-apps compare-apps lint docs bench chaos drill check-deploy
 .PHONY: test-chaos test-lowest bench-lowest install install-apps install-lowest check-python
 .PHONY: test-platforms test-whole-apps test-heavy-apps score-corpus
+.PHONY: test-compiled install-compiled
 .NOTPARALLEL:
 
 help:
@@ -49,7 +54,7 @@ help:
 
 # make passes SIGTERM only to its own child, so no shell may stand between it and the server.
 run: | $(UV)
-	@$(SYNC) --no-dev --all-extras
+	@$(EDITABLE) --no-dev --all-extras
 	exec .venv/bin/lastcall serve stockroom:app $(ARGS)
 
 test: install
@@ -64,6 +69,11 @@ test-newest: | $(NEWEST)/bin/python
 $(NEWEST)/bin/python:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(NEWEST)" \
 		--override-channels --channel conda-forge python=$(NEWEST_VERSION)
+
+COMPILED := .tools/compiled
+test-compiled: install-compiled
+	exec $(COMPILED)/bin/pytest -n $(WORKERS) --dist worksteal \
+		$(or $(ARGS),$(addprefix tests/,http server asgi))
 
 LOWEST := .tools/lowest
 LOWEST_TESTS = $(addprefix tests/,http server cli postgres redis workers/test_gunicorn.py parent/test_server.py) \
@@ -99,14 +109,14 @@ lint: install
 	.venv/bin/lint-imports --no-logo
 
 docs: | $(UV)
-	@$(SYNC) --all-extras --group docs
+	@$(EDITABLE) --all-extras --group docs
 	.venv/bin/python -m tests.docs.reference
 	rm -rf site
 	.venv/bin/sphinx-build --quiet --fail-on-warning docs site
 	@echo "The manual is in site/index.html"
 
-bench: install
-	exec .venv/bin/python -m tests.benchmarks $(ARGS)
+bench: install-compiled
+	exec $(COMPILED)/bin/python -m tests.benchmarks $(ARGS)
 
 bench-lowest: install-lowest
 	exec $(LOWEST)/bin/python -m tests.benchmarks $(or $(ARGS),lost)
@@ -131,11 +141,17 @@ test-platforms: install
 	exec .venv/bin/pytest --verbose --capture no --timeout 7200 tests/platforms/check_*.py $(ARGS)
 
 install: | $(UV)
-	@$(SYNC) --all-extras
+	@$(EDITABLE) --all-extras
+
+# A build that cannot compile falls back on the source, so the import makes sure.
+install-compiled: ENVIRONMENT = $(COMPILED)
+install-compiled: | $(UV)
+	@$(SYNC) --all-extras --no-editable --reinstall-package lastcall
+	@$(COMPILED)/bin/python -c 'import lastcall.http.compiled__mypyc'
 
 install-apps: ENVIRONMENT = .tools/apps
 install-apps: | $(UV)
-	@$(SYNC) --no-dev --group apps
+	@$(EDITABLE) --no-dev --group apps
 
 # The oldest that have wheels for this Python.
 install-lowest: | $(UV)

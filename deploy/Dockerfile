@@ -12,7 +12,7 @@ WORKDIR /src
 # The dependencies come first, so that a change of code reuses their layer.
 COPY pyproject.toml uv.lock ./
 RUN /opt/uv/bin/uv sync --locked --no-dev --extra redis --no-install-project
-COPY README.md ./
+COPY README.md hatch_build.py ./
 COPY service service
 RUN /opt/uv/bin/uv sync --locked --no-dev --extra redis --no-editable
 

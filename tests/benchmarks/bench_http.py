@@ -19,7 +19,14 @@ from tests.benchmarks.servers import APPS, HOST, PATIENCE, serving
 from tests.benchmarks.wrk import load
 from tests.postgres.support import PrivatePostgres
 
-FLAGS = {"granian": [], "lastcall": ["--http2"], "uvicorn": []}
+SOURCE = Path(__file__).parents[2] / "service"
+# `make bench` runs a wheel, which is compiled. Each has its program, its flags and its variables.
+SERVERS = {
+    "granian": ("granian", [], {}),
+    "lastcall": ("lastcall", ["--http2"], {}),
+    "not compiled": ("lastcall", ["--http2"], {"PYTHONPATH": str(SOURCE)}),
+    "uvicorn": ("uvicorn", [], {}),
+}
 CONNECTIONS = {"keep-alive": [], "a new connection each": ["--header", "Connection: close"]}
 STREAMS = {
     "1 connection": ["-D1", "-c1", "-m64"],
@@ -51,8 +58,10 @@ def measure_app(title, app, connections, streams, *, cores, rounds, env=None):
     with ExitStack() as stack:
         with pinned(cores):
             servers = {
-                name: stack.enter_context(serving(name, app, "--no-access-log", *flags, env=env))
-                for name, flags in FLAGS.items()
+                name: stack.enter_context(
+                    serving(program, app, "--no-access-log", *flags, env=own | (env or {}))
+                )
+                for name, (program, flags, own) in SERVERS.items()
             }
         for server in servers.values():
             load(server.port)  # to warm up

@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+from types import MappingProxyType
 
 import pytest
 
@@ -182,6 +183,17 @@ async def test_headers_that_a_proxying_app_has_copied_leave_one_framing():
         assert wire.received.endswith(
             b"OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"
         )
+
+
+@pytest.mark.parametrize("buffer", [bytes, bytearray, memoryview])
+@pytest.mark.parametrize("length", [[], [[b"content-length", b"2"]]], ids=["chunked", "stated"])
+@in_virtual_time
+async def test_an_app_may_send_look_alikes_of_the_types_that_asgi_names(buffer, length):
+    """Compiled code would refuse them, if it were told the exact types."""
+    start = MappingProxyType({**START, "status": http.HTTPStatus.CREATED, "headers": iter(length)})
+    with connected(sends(start, piece(buffer(b"o"), 1), piece(buffer(b"k"), None))) as wire:
+        await wire.send(request("/"))
+        assert [(each.status, each.body) for each in wire.responses()] == [(201, b"ok")]
 
 
 @in_virtual_time

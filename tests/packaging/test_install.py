@@ -16,23 +16,27 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(600)  # With a cold cache, PostgreSQL is downloaded.
 
 
-def call(*command):
+def call(*command, **extra):
     # Inside a git hook, the first three would point git at the developer's own repository.
     hidden = {"GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTHONPATH"}
     env = {name: value for name, value in os.environ.items() if name not in hidden}
-    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "UV_PYTHON_DOWNLOADS": "never"}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "UV_PYTHON_DOWNLOADS": "never", **extra}
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
 
-def uv(*arguments):
-    return call(find_uv_bin(), *arguments)
+def uv(*arguments, compiler="no-such-compiler"):
+    """`make test-compiled` tries a compiler that works."""
+    return call(find_uv_bin(), *arguments, CC=compiler)
 
 
 def built_wheel(folder):
-    """uv builds it from the sdist, so a file that either one leaves out is missed."""
-    uv("build", "--python", sys.executable, "--out-dir", folder)
+    """uv builds it from the sdist, so a file that either one leaves out is missed.
+
+    Its compiler is there, and fails.
+    """
+    uv("build", "--python", sys.executable, "--out-dir", folder, compiler="false")
     (wheel,) = folder.glob("*.whl")
     return wheel.as_uri()
 

@@ -29,6 +29,12 @@ def test_the_keep_alive_outlasts_the_balancers_unless_one_was_chosen(kind, keywo
     assert options_of(kind(app, log_config=None, **keywords)).timeout_keep_alive == seconds
 
 
+def test_look_alikes_that_uvicorn_takes_are_given_their_exact_types():
+    odd = {"access_log": None, "date_header": 0, "limit_concurrency": 1e3, "root_path": None}
+    options = options_of(uvicorn.Config(app, log_config=None, **odd))
+    assert [repr(getattr(options, name)) for name in odd] == ["False", "False", "1000", "''"]
+
+
 def test_a_config_is_left_as_uvicorn_leaves_it():
     ours, theirs = (uvicorn.Config(app, log_config=None) for _ in range(2))
     theirs.load()

@@ -1,18 +1,21 @@
 """From a request's head to an ASGI call: its scope, and the app that answers it."""
 
+import asyncio
 import re
+from typing import Any, Final
 from urllib.parse import unquote
 
 import httptools
 
 from lastcall.asgi.types import App, Scope
+from lastcall.http.call import run, shed
 from lastcall.http.head import BAD_HOST, Head, Refused, is_host
-from lastcall.http.response import plain_app
+from lastcall.http.request import Request
 from lastcall.http.service import Loss, Service, logger
 from lastcall.http.sockets import Address
 
-_SHED = plain_app(503, b"Service Unavailable")
-_SLASH, _HASH = b"/#"
+_SLASH: Final = 0x2F
+_HASH: Final = 0x23
 _AUTHORITY = re.compile(rb"[^:/]+://([^/?#]*)")
 
 
@@ -64,7 +67,20 @@ def _split_url(head: Head) -> tuple[bytes, bytes]:
     return url.path or b"/", url.query or b""
 
 
-def choose_app(service: Service, head: Head, scope: Scope) -> App:
+def begin(request: Request[Any]) -> None:
+    service = request.service
+    # Chosen only now, so that the limit on concurrency counts the requests that came with it.
+    call = run(_choose_app(service, request.head, request.scope), request, service)
+    service.running += 1
+    # A context of its own, so that nothing that one request sets can reach the next.
+    loop, context = service.loop, service.options.context.copy()
+    if loop.get_task_factory() is not None:
+        request.task = loop.create_task(call, context=context)
+    else:  # like `create_task`, in half the time on uvloop
+        request.task = asyncio.Task(call, loop=loop, context=context)
+
+
+def _choose_app(service: Service, head: Head, scope: Scope) -> App:
     options = service.options
     if (limit := options.limit_concurrency) is not None:
         timeouts, connections = service.timeouts, service.connections()
@@ -73,5 +89,5 @@ def choose_app(service: Service, head: Head, scope: Scope) -> App:
         if max(in_use, service.running) >= limit and not options.is_probe(scope):
             logger.warning("Exceeded concurrency limit.")
             options.lost(Loss.SHED, scope)
-            return _SHED
+            return shed
     return (head.proxied and options.proxied_app) or options.app

@@ -7,14 +7,15 @@ from contextlib import suppress
 from typing import cast
 
 from lastcall.http import sockets
+from lastcall.http.response import Body
 from lastcall.http.service import Service
 from lastcall.http.sockets import Address
-from lastcall.http.states import CLOSE, LINGER, NEW, Event, IllegalMove, Moves, State
+from lastcall.http.states import NEW, Event, IllegalMove, Moves, State
 from lastcall.http.timeouts import LINGER_MOST, Member, Timeout
 
 
-class BaseConnection(asyncio.Protocol, Member):
-    """It does the I/O, and `moves` says where each event leads."""
+class BaseConnection(Member):
+    """The loop's protocol. It does the I/O, and `moves` says where each event leads."""
 
     transport: asyncio.Transport
 
@@ -41,7 +42,7 @@ class BaseConnection(asyncio.Protocol, Member):
         if self._service.aborted:
             self.abort()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: Body) -> None:
         if not self.transport.is_closing():  # or a write has failed, as the loop is about to say
             self.transport.write(data)
 
@@ -71,15 +72,15 @@ class BaseConnection(asyncio.Protocol, Member):
             self._restart_timeout()
 
     def _linger(self) -> None:
-        self._end(LINGER)
+        self._end(Event.LINGER)
         self._lingers_until = time.monotonic() + LINGER_MOST
         if self.transport.can_write_eof() and not self.transport.is_closing():
             with suppress(OSError):
                 self.transport.write_eof()
 
     def _close(self) -> None:
-        if self._can(CLOSE):
-            self._end(CLOSE)
+        if self._can(Event.CLOSE):
+            self._end(Event.CLOSE)
             self.transport.close()
             if self._tls:  # or it would wait for a close_notify, which an idle client never sends
                 sockets.stop_receiving(self.socket)
@@ -87,8 +88,8 @@ class BaseConnection(asyncio.Protocol, Member):
     def _drop(self, *, reset: bool) -> None:
         if reset:
             sockets.reset_at_close(self.socket)
-        if self._can(CLOSE):
-            self._end(CLOSE)
+        if self._can(Event.CLOSE):
+            self._end(Event.CLOSE)
         self.transport.abort()
 
     def _end(self, event: Event) -> None:

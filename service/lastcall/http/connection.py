@@ -6,7 +6,7 @@ import time
 from typing import cast
 
 from lastcall.http import sockets
-from lastcall.http.admission import make_scope
+from lastcall.http.admission import begin, make_scope
 from lastcall.http.base import BaseConnection
 from lastcall.http.head import Head, Refused
 from lastcall.http.provisional import Provisional
@@ -16,16 +16,12 @@ from lastcall.http.response import plain_text
 from lastcall.http.service import Loss, Service, logger
 from lastcall.http.sockets import Address
 from lastcall.http.states import (
-    CLOSE,
     ENDED,
-    GONE,
     HTTP1,
     IDLE,
-    LOST,
     NEW,
     READS_BODY,
     READS_HEAD,
-    RECEIVING,
     REQUEST,
     RESPONSE_SENT,
     Event,
@@ -57,7 +53,8 @@ class Connection(BaseConnection):
 
     def begin_with(self, data: bytes) -> None:
         """Serve a plain connection's first bytes before the loop has a transport for it."""
-        self.transport = self._provisional = provisional = Provisional(self.socket, self)
+        self._provisional = provisional = Provisional(self.socket, self)
+        self.transport = cast(asyncio.Transport, provisional)
         self._service.members.add(self)
         self.data_received(data)
         self._service.pace.later(provisional.attach)  # after the request's first step
@@ -80,7 +77,7 @@ class Connection(BaseConnection):
                 if head is None:
                     self._parse()
                 elif (request := self._admit(head)) is not None:
-                    self._service.pace.start(request.begin)
+                    self._service.pace.start(begin, request)
             except Refused as refusal:
                 self.refuse(refusal)
         elif self.state not in ENDED:
@@ -104,8 +101,8 @@ class Connection(BaseConnection):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self.state is not GONE:
-            self._leave(LOST)
+        if self.state is not State.GONE:
+            self._leave(Event.LOST)
 
     def pause_writing(self) -> None:
         self.write_paused = True
@@ -141,19 +138,20 @@ class Connection(BaseConnection):
             self.refuse(refusal)
             return
         request = self._request
-        if parser.data or (self.state is RECEIVING and request and request.unread > HIGH_WATER):
+        is_ahead = self.state is State.RECEIVING and request and request.unread > HIGH_WATER
+        if parser.data or is_ahead:
             self._read_paused = True
             self.transport.pause_reading()  # each time, since the transport may be a new one
         elif self._read_paused:
             self.read_on()
         if new:
-            self._service.pace.start(new.begin)
+            self._service.pace.start(begin, new)
 
     def _parse_body(self) -> None:
         parser, request = self._parser, self._request
         assert request
         chunk = parser.body()
-        if self.state is RECEIVING:
+        if self.state is State.RECEIVING:
             request.feed(chunk, parser.in_body)
         else:
             self._restart_timeout()
@@ -300,9 +298,6 @@ class Connection(BaseConnection):
         self._service.options.lost(Loss.STOPPED, self._request.scope if self._request else None)
         self._drop(reset=True)
 
-    def retire(self) -> None:
-        """Its next response says so."""
-
     def drain(self) -> None:
         if self._can(Event.DRAIN):
             self._move(Event.DRAIN)
@@ -325,7 +320,7 @@ class Connection(BaseConnection):
     def _finish(self) -> None:
         """Close, as soon as that cannot cost the client what it has been sent."""
         # Closing a socket with unread bytes resets it, and a reset can overtake the response.
-        sending = self.state is RECEIVING or self._parser.data
+        sending = self.state is State.RECEIVING or self._parser.data
         if sending or self._is_backed_up() or self._is_still_read():
             self._linger()
         elif self._client_is_done or not sockets.has_unread(self.socket):
@@ -361,7 +356,7 @@ class Connection(BaseConnection):
         self._parser.close()
         if self._read_paused and event is Event.LINGER:
             self.read_on()
-        elif event is CLOSE:
+        elif event is Event.CLOSE:
             self._read_paused = False  # so that nothing resumes a closed transport
         if self._request and not self._request.ended:
             self._request.disconnect()

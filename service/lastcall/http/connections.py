@@ -32,7 +32,7 @@ class Connections:
             opening.abort()
         elif service.draining:  # the whole queue comes at once
             service.members.add(opening)
-            service.pace.start(opening.read)
+            service.pace.start(Opening.read, opening)
         else:
             opening.read()
 

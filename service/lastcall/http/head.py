@@ -2,19 +2,20 @@
 
 import re
 from functools import lru_cache
+from typing import Final
 
 Header = tuple[bytes, bytes]
 
 _FROM_A_PROXY = frozenset(
     b"forwarded x-forwarded-for x-forwarded-proto x-forwarded-host x-forwarded-port".split()
 )
-_FRAMING = (b"content-length", b"transfer-encoding")
-_CONNECTION = (b"connection", b"proxy-connection")  # httptools takes them for one
+_FRAMING: Final = (b"content-length", b"transfer-encoding")
+_CONNECTION: Final = (b"connection", b"proxy-connection")  # httptools takes them for one
 # The rest are never looked at twice.
-_NOTABLE = _FROM_A_PROXY | {*_FRAMING, *_CONNECTION, b"expect", b"host", b"upgrade"}
+_NOTABLE: Final = _FROM_A_PROXY | {*_FRAMING, *_CONNECTION, b"expect", b"host", b"upgrade"}
 _HOST = re.compile(rb"(\[[-\w.~%:]+\]|[-\w.~%!$&'()*+,;=]*)(:\d*)?")  # RFC 3986, section 3.2.2
 BAD_HOST = "The request needs one valid Host header."
-is_host = lru_cache(maxsize=32)(_HOST.fullmatch)
+is_host: Final = lru_cache(maxsize=32)(_HOST.fullmatch)
 
 
 class Refused(Exception):

@@ -4,8 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
+from typing import Any, Final, TypeVar
 
-PER_TURN = 64
+T = TypeVar("T")
+PER_TURN: Final = 64
 
 
 class Pace:
@@ -13,20 +15,20 @@ class Pace:
         self._loop = loop
         self._context = context
         self._room = PER_TURN
-        self._queue: deque[Callable[[], None]] = deque()
+        self._queue: deque[tuple[Callable[[Any], None], object]] = deque()
         self._at_next_turn: list[Callable[[], object]] = []
         self._at_turn_after: list[Callable[[], object]] = []
         self._scheduled = False
 
-    def start(self, begin: Callable[[], None]) -> None:
+    def start(self, begin: Callable[[T], None], what: T) -> None:
         """Call `begin` now if this turn has room for it, or else in order in a later one."""
         if not self._scheduled:
             self._schedule()
         if self._room:
             self._room -= 1
-            begin()
+            begin(what)
         else:
-            self._queue.append(begin)
+            self._queue.append((begin, what))
 
     def soon(self, callback: Callable[[], object]) -> None:
         """Like `call_soon`, at the cost of one handle for all the callbacks of a turn."""
@@ -51,7 +53,7 @@ class Pace:
         if self._at_next_turn:
             self._schedule()
         for _ in range(min(len(self._queue), PER_TURN)):
-            self.start(self._queue.popleft())
+            self.start(*self._queue.popleft())
         for callback in callbacks:
             try:
                 callback()

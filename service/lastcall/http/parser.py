@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from typing import Final
 
 from lastcall.http.head import Head, Header, Refused
 
-BLANK_LINE = b"\r\n\r\n"
+BLANK_LINE: Final = b"\r\n\r\n"
 _EMPTY_LINES = re.compile(rb"[\r\n]*")
 
 

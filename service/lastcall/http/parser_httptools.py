@@ -72,7 +72,7 @@ class HttptoolsParser(Parser):
                 raise Refused from None
             if self._head or self._target:  # its last line did not end as it must
                 raise Refused
-            self._check_trailers(() if self.in_body else self._headers, self._since_chunk)
+            self._check_trailers([] if self.in_body else self._headers, self._since_chunk)
             self._consume(end)
         if not self.in_body:
             self._headers, self._since_chunk, self._tail = [], 0, b""

@@ -10,14 +10,16 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from operator import methodcaller
+from typing import Any
 
 from lastcall.core.waiting import hidden_task
+from lastcall.http.response import Body
 
 
-class Provisional(asyncio.Transport):
+class Provisional:
     """It never reads. What it cannot do at once, it leaves for its successor to do in order."""
 
-    def __init__(self, sock: socket.socket, protocol: asyncio.Protocol) -> None:
+    def __init__(self, sock: socket.socket, protocol: Any) -> None:
         self._socket = sock
         self._protocol: asyncio.Protocol | None = protocol
         self._deferred: list[Callable[[asyncio.Transport], object]] = []
@@ -44,7 +46,7 @@ class Provisional(asyncio.Transport):
             with suppress(OSError):  # the client has gone, which the successor reports
                 call(successor)
 
-    def write(self, data: bytes | bytearray | memoryview) -> None:
+    def write(self, data: Body) -> None:
         if not self._deferred:
             try:
                 sent = self._socket.send(data)

@@ -1,22 +1,19 @@
 """A request over HTTP/1.1: how its response is framed, and whether the connection goes on."""
 
-from typing import Protocol
+from typing import Final, Protocol
 
 from lastcall.http.head import Refused
 from lastcall.http.request import Request
-from lastcall.http.response import CONTINUE, STATUS_LINES
+from lastcall.http.response import CONTINUE, STATUS_LINES, Body
 from lastcall.http.service import Loss
 
-_WORTH_JOINING = 32768  # a larger body costs more to copy than to write apart from its head
-
-# How the client can tell where a response's body ends.
-_BY_LENGTH, _BY_CHUNKS, _BY_CLOSE = "by length", "by chunks", "by close"
+_WORTH_JOINING: Final = 32768  # a larger body costs more to copy than to write apart from its head
 
 
 class Carrier(Protocol):
     """What a request needs of its connection."""
 
-    def write(self, data: bytes) -> None: ...
+    def write(self, data: Body) -> None: ...
     def read_on(self) -> None: ...
     def can_reset(self) -> bool: ...
     def owes_another_answer(self) -> bool: ...
@@ -26,26 +23,27 @@ class Carrier(Protocol):
 
 
 class Http1Request(Request[Carrier]):
-    __slots__ = ("_framing", "_held", "_keep_alive")
+    __slots__ = ("_by_chunks", "_by_close", "_held", "_keep_alive")
+    # These are set once the response has started.
     _held: bytes  # its head, until the body comes or the app pauses
-    _framing: str
+    _by_chunks: bool  # how the client can tell where the body ends, if not by its length
+    _by_close: bool
+    _keep_alive: bool
 
     def break_off(self) -> None:
         if self.started:
             self._flush()
-        at_once = self._service.time_is_up or bool(self.scope.get("lastcall.broken_off"))
-        self._carrier.response_broken(
-            reset=at_once or (self.started and self._framing is _BY_CLOSE)
-        )
+        at_once = self.service.time_is_up or bool(self.scope.get("lastcall.broken_off"))
+        self._carrier.response_broken(reset=at_once or (self.started and self._by_close))
 
     def hang_up(self) -> None:
         """The app hears of a disconnect, but whatever it still answers is sent."""
         self.hung_up = True
-        self._keep_alive = self._head.keep_alive = False
+        self._keep_alive = self.head.keep_alive = False
         self.wake()
 
     def stalled(self) -> None:
-        self._service.options.lost(Loss.STOPPED, self.scope)
+        self.service.options.lost(Loss.STOPPED, self.scope)
         self._carrier.refuse(Refused(408, "The request's body stopped coming."))
 
     def _ask_for_body(self) -> None:
@@ -57,7 +55,7 @@ class Http1Request(Request[Carrier]):
     def _write_head(
         self, status: int, lines: bytes, length: int | None, options: tuple[bytes, ...]
     ) -> None:
-        service, head = self._service, self._head
+        service, head = self.service, self.head
         self._keep_alive = (
             head.keep_alive
             and b"close" not in options
@@ -71,21 +69,22 @@ class Http1Request(Request[Carrier]):
             lines += b"connection: %b\r\n" % b", ".join(dict.fromkeys(options))
         elif not self._keep_alive:
             lines += b"connection: close\r\n"
+        self._by_chunks = self._by_close = False
         is_tunnel = head.method == "CONNECT" and status < 300
         if length is not None and not is_tunnel:
-            self._framing, last = _BY_LENGTH, b"content-length: %d\r\n\r\n" % length
+            last = b"content-length: %d\r\n\r\n" % length
         elif self._bodiless:
-            self._framing, last = _BY_LENGTH, b"\r\n"
+            last = b"\r\n"
         elif not is_tunnel and (head.version == "1.1" or not self._carrier.can_reset()):
             # HTTP/1.0 ends a body with a close, and so needs a reset to show one that was cut.
-            self._framing, last = _BY_CHUNKS, b"transfer-encoding: chunked\r\n\r\n"
+            self._by_chunks, last = True, b"transfer-encoding: chunked\r\n\r\n"
         else:
-            self._framing, last = _BY_CLOSE, b"\r\n"
+            self._by_close, last = True, b"\r\n"
         self._held = STATUS_LINES[status] + lines + last
         service.pace.soon(self._flush)
 
-    def _write(self, body: bytes, more: bool) -> None:
-        if self._framing is _BY_CHUNKS:
+    def _write(self, body: Body, more: bool) -> None:
+        if self._by_chunks:
             body = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
             if not more:
                 body += b"0\r\n\r\n"

@@ -1,16 +1,19 @@
 """A response's status line and headers as bytes, checked so that an app cannot split a response."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Final
 
-from lastcall.asgi.types import App, Receive, Scope, Send
-from lastcall.http.head import Header, tokens
+from lastcall.asgi.types import Message
+from lastcall.http.head import tokens
+
+# Compiled code checks each type that it is told of. So what an app gives is `Any`: a body may be
+# any buffer, and a header any pair of them.
+Body = Any
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
-STATUS_LINES = {
+STATUS_LINES: Final = {
     status: f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n".encode()
     for status in range(100, 1000)
 }
@@ -26,7 +29,7 @@ _SINGLE = (b"date", b"server")  # an app's own takes the place of the server's
 
 
 def encode_headers(
-    headers: Iterable[Header], defaults: bytes = b""
+    headers: Any, defaults: bytes = b""
 ) -> tuple[bytes, int | None, tuple[bytes, ...]]:
     """Their lines behind the `defaults`, their length, and the options of their `Connection`.
 
@@ -57,7 +60,7 @@ def encode_headers(
     return defaults + lines, None if chunked else length, options
 
 
-def _encode(name: bytes, value: bytes) -> tuple[bytes, Any]:
+def _encode(name: Any, value: Any) -> tuple[bytes, Any]:
     """The header's line, and what it means to the server: a length, a name, or None."""
     if not _NAME.fullmatch(name):
         raise RuntimeError("Invalid HTTP header name.")
@@ -74,7 +77,8 @@ def _encode(name: bytes, value: bytes) -> tuple[bytes, Any]:
     return line, name if name in _HOP_BY_HOP or name in _SINGLE else None
 
 
-_encode_short = lru_cache(maxsize=1024)(_encode)  # most are the same from one response to the next
+# Most are the same from one response to the next.
+_encode_short: Final = lru_cache(maxsize=1024)(_encode)
 
 
 def plain_text(status: int, text: str, default_headers: bytes) -> bytes:
@@ -83,16 +87,14 @@ def plain_text(status: int, text: str, default_headers: bytes) -> bytes:
     return form % (STATUS_LINES[status], default_headers, PLAIN_TEXT, len(text), text.encode())
 
 
-def plain_app(status: int, text: bytes) -> App:
+def plain_messages(status: int, text: bytes) -> list[Message]:
     """The same, for a request that has been admitted."""
     headers = [
         (b"content-type", PLAIN_TEXT),
         (b"content-length", b"%d" % len(text)),
         (b"connection", b"close"),
     ]
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": text})
-
-    return app
+    return [
+        {"type": "http.response.start", "status": status, "headers": headers},
+        {"type": "http.response.body", "body": text},
+    ]

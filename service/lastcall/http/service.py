@@ -49,7 +49,7 @@ class Options:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     tls: ssl.SSLContext | None = None
     parser: Callable[[int], Parser] = HttptoolsParser
-    http2: Callable[..., asyncio.Protocol] | None = None  # the class of such a connection
+    http2: Callable[..., Member] | None = None  # the class of such a connection
     asgi_version: str = "3.0"
     root_path: str = ""
     headers: tuple[Header, ...] = ()

@@ -7,8 +7,9 @@ import socket
 import struct
 import termios
 from contextlib import suppress
+from typing import Any
 
-Address = tuple[str, int | None] | None
+Address = tuple[Any, ...] | None  # a host and a port, or a path and None
 
 _SIOCOUTQNSD = 0x894B
 

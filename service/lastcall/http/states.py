@@ -1,6 +1,7 @@
 """The states of a connection, and the moves between them. No I/O and no clock."""
 
 from enum import StrEnum, auto
+from typing import Final
 
 
 class State(StrEnum):
@@ -42,9 +43,10 @@ class Event(StrEnum):
 
 
 # Before Python 3.12 it is slow to look up an enum's member, and every request meets these.
-NEW, IDLE, RECEIVING, GONE = State.NEW, State.IDLE, State.RECEIVING, State.GONE
-REQUEST, RESPONSE_SENT = Event.REQUEST, Event.RESPONSE_SENT
-LINGER, CLOSE, LOST = Event.LINGER, Event.CLOSE, Event.LOST
+NEW: Final = State.NEW
+IDLE: Final = State.IDLE
+REQUEST: Final = Event.REQUEST
+RESPONSE_SENT: Final = Event.RESPONSE_SENT
 
 Moves = dict[State, dict[Event, State]]
 
@@ -100,11 +102,11 @@ HTTP2: Moves = {
 }
 
 # What becomes of bytes that arrive. In any other state they wait for their turn, unparsed.
-READS_HEAD = frozenset({State.NEW, State.IDLE, State.LAST_CALL, State.HEAD})
-READS_BODY = frozenset({State.RECEIVING, State.DISCARDING})
-ENDED = frozenset(_LAST_STATES)  # they are dropped
+READS_HEAD: Final = frozenset({State.NEW, State.IDLE, State.LAST_CALL, State.HEAD})
+READS_BODY: Final = frozenset({State.RECEIVING, State.DISCARDING})
+ENDED: Final = frozenset(_LAST_STATES)  # they are dropped
 
 
-class IllegalMove(RuntimeError):
+class IllegalMove(Exception):
     def __init__(self, state: StrEnum, event: StrEnum) -> None:
         super().__init__(f"{event.name} cannot happen to a connection that is {state.name}")

@@ -16,11 +16,12 @@ _MAKING_ROOM = 0.25  # a client that was only between two requests keeps its con
 _LAST_HANDSHAKE = 0.5  # when time is up, a TLS handshake that is older than this has stalled
 
 
-class Member(Protocol):
+class Member:
     """A connection of any kind, as its server sees it."""
 
     def timed_out(self) -> None:
         """Called at every tick from when its time is up until it stops waiting."""
+        raise NotImplementedError
 
     def retire(self) -> None:
         """Keep-alive is no longer allowed, so its client should move on."""
@@ -30,6 +31,7 @@ class Member(Protocol):
 
     def abort(self) -> None:
         """Close now, and tell `Options.lost` what that costs the client."""
+        raise NotImplementedError
 
 
 class Transfer(Protocol):

@@ -134,17 +134,19 @@ class Loaded:
         keep_alive: float = config.timeout_keep_alive
         if keep_alive == _UVICORN_KEEP_ALIVE and not isinstance(config, Config):
             keep_alive = KEEP_ALIVE  # uvicorn's `Config` does not say whether it was chosen
+        # uvicorn takes look-alikes of these types, and compiled code does not.
+        most = config.limit_concurrency
         options = Options(
             **given,
             context=Context() if newer(config, "reset_contextvars") else copy_context(),
             tls=config.ssl,
             asgi_version=config.asgi_version,
-            root_path=config.root_path,
+            root_path=config.root_path or "",
             headers=tuple(config.encoded_headers),
-            date_header=config.date_header,
-            access_log=config.access_log,
+            date_header=bool(config.date_header),
+            access_log=bool(config.access_log),
             limit_header_size=settings.limit_header_size,
-            limit_concurrency=config.limit_concurrency,
+            limit_concurrency=None if most is None else int(most),
             limit_connection_max_age=newer(config, "limit_connection_max_age"),
             timeout_headers=settings.timeout_headers,
             timeout_keep_alive=keep_alive,

@@ -1,10 +1,11 @@
 """Between HTTP/2's header fields and the heads that both versions of HTTP share."""
 
 from functools import lru_cache
+from typing import Final
 
 from lastcall.http.head import Head, Header, Refused
 
-_FIELD_OVERHEAD = 32  # what HTTP/2 counts for a field, beside its name and value
+_FIELD_OVERHEAD: Final = 32  # what HTTP/2 counts for a field, beside its name and value
 _HTTP1_ONLY = (b"te", b"upgrade")  # a client must treat a response that has one as malformed
 
 
@@ -48,4 +49,5 @@ def _fields(status: int, lines: bytes) -> tuple[Header, ...]:
     return tuple(fields)
 
 
-_short_fields = lru_cache(maxsize=256)(_fields)  # most are the same from one response to the next
+# Most are the same from one response to the next.
+_short_fields: Final = lru_cache(maxsize=256)(_fields)

@@ -3,18 +3,19 @@
 import asyncio
 import socket
 from collections import deque
+from typing import Final
 
 from lastcall.asgi.types import Scope
 from lastcall.http import sockets
 from lastcall.http.http2.session import Session
 
-_PIECE = 256 * 1024
+_PIECE: Final = 256 * 1024
 # A TLS transport does not count what it has passed to the transport beneath it. This is the most.
 _BENEATH_TLS = 4 * _PIECE
 # While a client does not read, its resets and uploads are still heard. But each frame may earn a
 # reply that has to be kept, so reading pauses after this much.
 _MOST_UNANSWERED = 1024 * 1024
-_BETWEEN_LOOKS = 64  # responses. It takes a system call to learn which have left
+_BETWEEN_LOOKS: Final = 64  # responses. It takes a system call to learn which have left
 
 
 class Outbox:
@@ -49,7 +50,8 @@ class Outbox:
 
     def ended(self, scopes: list[Scope]) -> None:
         """The responses to these end in what was last written."""
-        self._unsent.extend((self._written, scope) for scope in scopes)
+        for scope in scopes:
+            self._unsent.append((self._written, scope))
         if len(self._unsent) > _BETWEEN_LOOKS:
             self._forget_sent()
 

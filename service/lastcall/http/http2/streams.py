@@ -6,13 +6,13 @@ from contextlib import suppress
 from ngh2 import ErrorCode, Event, RequestReceived, StreamClosed, StreamUnavailableError
 
 from lastcall.asgi.types import Scope
-from lastcall.http.admission import make_scope
+from lastcall.http.admission import begin, make_scope
 from lastcall.http.head import Refused
 from lastcall.http.http2.fields import read_head, response_fields
 from lastcall.http.http2.outbox import Outbox
 from lastcall.http.http2.session import MOST_STREAMS, Session
 from lastcall.http.request import HIGH_WATER, Request
-from lastcall.http.response import PLAIN_TEXT
+from lastcall.http.response import PLAIN_TEXT, Body
 from lastcall.http.service import Loss, Service, logger
 from lastcall.http.sockets import Address
 
@@ -36,7 +36,7 @@ class Streams:
         self.last_id = 0
         self._outbox = outbox
         self._service = service
-        self._addresses = addresses
+        self._client, self._server = addresses
         self._flush: Callable[[], None] | None = flush
         self._flush_is_due = False
         # A stream that its client resets keeps its place until its app returns. Or else, by opening
@@ -53,7 +53,7 @@ class Streams:
         self.last_id = id = event.stream_id
         try:
             head = read_head(event.headers, not event.end_stream, service.options.limit_header_size)
-            scope = make_scope(service, head, *self._addresses)
+            scope = make_scope(service, head, self._client, self._server)
         except Refused as refusal:
             self._refuse(event, refusal)
         else:
@@ -106,7 +106,7 @@ class Streams:
             stream = next(iter(self.waiting))
             del self.waiting[stream]
             self._running.add(stream)
-            self._service.pace.start(stream.begin)
+            self._service.pace.start(begin, stream)
 
     def written(self) -> list[Scope]:
         """The session's output has been taken. Returns the requests whose responses it ended."""
@@ -199,12 +199,12 @@ class Stream(Request[Streams]):
     __slots__ = ("id",)
     id: int
 
-    async def _fail(self) -> None:
-        await super()._fail()
+    def fail(self) -> None:
+        super().fail()
         self._carrier.release(self)
 
     def break_off(self) -> None:
-        self._reset(ErrorCode.CANCEL if self._service.time_is_up else ErrorCode.INTERNAL_ERROR)
+        self._reset(ErrorCode.CANCEL if self.service.time_is_up else ErrorCode.INTERNAL_ERROR)
 
     def _reset(self, code: ErrorCode) -> None:
         self._carrier.flush()  # a reset would overtake what has been sent
@@ -220,9 +220,9 @@ class Stream(Request[Streams]):
 
     def stalled(self) -> None:
         logger.warning("A client stopped sending its body, or reading its response.")
-        self._service.options.lost(Loss.STOPPED, self.scope)
+        self.service.options.lost(Loss.STOPPED, self.scope)
         if not self.started:
-            fields = response_fields(408, self._service.default_lines)
+            fields = response_fields(408, self.service.default_lines)
             self._carrier.session.send_response(self.id, fields, end_stream=True)
         self._reset(ErrorCode.CANCEL if self.started else ErrorCode.NO_ERROR)
 
@@ -264,7 +264,7 @@ class Stream(Request[Streams]):
         self._carrier.session.send_response(self.id, fields)
         self._carrier.flush_soon()
 
-    def _write(self, body: bytes, more: bool) -> None:
+    def _write(self, body: Body, more: bool) -> None:
         carrier = self._carrier
         is_whole = not (more or self._left)
         carrier.session.send_data(self.id, body, end_stream=is_whole)
@@ -272,7 +272,7 @@ class Stream(Request[Streams]):
             return
         carrier.flush()
         if not self.gone and (queued := carrier.session.queued_body_size(self.id)):
-            self._service.timeouts.stalls.watch(self)
+            self.service.timeouts.stalls.watch(self)
             if queued > HIGH_WATER:
                 self.paused = True
                 carrier.paused.add(self)
