@@ -59,7 +59,6 @@ GRACE = "env: [{name: LASTCALL_GRACE, value: %s}]"
 SLEEP = 'lifecycle: {preStop: {exec: {command: [sh, -c, "sleep %s"]}}}'
 GUNICORN = "gunicorn, -k, lastcall.gunicorn.Worker"
 INLINE = "build:\n      dockerfile_inline: |\n        FROM python\n        CMD lastcall run a:b"
-BUILT = "build: {dockerfile_inline: FROM python}"
 AND = "\n          "
 CURL = "livenessProbe: {exec: {command: [curl, 'http://localhost:%s/livez']}}"
 HALF = "strategy: {rollingUpdate: {maxUnavailable: 50%}}"
@@ -87,9 +86,10 @@ FAULTS = [
         16,
         "120s, but terminationGracePeriodSeconds allows 30s",
     ),
-    (DEPLOYMENT, '"shop:app"', '"shop:app", --grace=45', 13, "is given a grace of 45s"),
+    (DEPLOYMENT, "#pod", "terminationGracePeriodSeconds: 90", 9, "Set LASTCALL_GRACE to 90s"),
+    (DEPLOYMENT, '"shop:app"', '"shop:app", --grace=45', 13, "plans for a grace of 45s"),
     (DEPLOYMENT, "#container", GRACE % "1m30s", 16, "will not start"),
-    (DEPLOYMENT, "#container", SLEEP % 10 + AND + GRACE % 30, 16, "Set the grace to 20s"),
+    (DEPLOYMENT, "#container", SLEEP % 10, 16, "Set LASTCALL_GRACE to 20s"),
     (
         DEPLOYMENT,
         "#container",
@@ -136,8 +136,8 @@ FAULTS = [
     (COMPOSE, "command: lastcall serve shop:app", INLINE, 8, "a shell"),
     (DEPLOYMENT, "#sidecar", "- {name: proxy, image: cloud-sql-proxy}", 17, "initContainers"),
     (COMPOSE, "#service", "environment: [LASTCALL_GRACE=30]", 6, "stop_grace_period allows 10s"),
-    (COMPOSE, "#service", f"stop_grace_period: 1m30s\n    {BUILT}", 6, "LASTCALL_GRACE to 90s"),
-    (COMPOSE, "#service", f"stop_grace_period: ${{GRACE:-0s}}\n    {BUILT}", 6, "allows 0s"),
+    (COMPOSE, "#service", "stop_grace_period: 1m30s", 6, "Set LASTCALL_GRACE to 90s"),
+    (COMPOSE, "#service", "stop_grace_period: ${GRACE:-0s}", 6, "allows 0s"),
     (COMPOSE, "#service", "stop_signal: SIGKILL", 6, "SIGKILL"),
     (COMPOSE, "lastcall serve shop:app", 'sh -c "lastcall serve shop:app | tee log"', 5, "a shell"),
     (COMPOSE, "#service", "environment: {URL: 'postgresql://u:p@db/shop'}", 6, "depends_on"),
@@ -242,7 +242,7 @@ services:
   wrong: {<<: [*app]}
 """
     ((line, said),) = faults(run(tmp_path, file=text))
-    assert line == 2 and said.startswith("wrong is given")
+    assert line == 2 and said.startswith("wrong plans")
 
 
 def test_an_images_variables_and_entry_script_count(tmp_path):
@@ -298,7 +298,7 @@ def test_a_grace_is_found_in_the_files_beside_a_compose_file(service, file, text
     (tmp_path / "Dockerfile").write_text(DOCKERFILE)
     (tmp_path / file).write_text(text)
     ((_, said),) = faults(run(tmp_path, file=f"services:\n  a:\n    build: .\n    {service}"))
-    assert "is given a grace of 60s" in said
+    assert "plans for a grace of 60s" in said
 
 
 def test_a_whole_repository_is_checked_without_its_templates_and_libraries(tmp_path):
@@ -348,91 +348,7 @@ def test_what_cannot_be_judged_is_not_passed_in_silence(old, new, tmp_path):
 def test_a_container_with_no_sign_of_lastcall_is_named_and_can_be_declared(tmp_path):
     text = DEPLOYMENT.replace(COMMAND, SLEEP % 10)
     assert "give --image" in run(tmp_path, file=text).output
-    assert "preStop spends 10s" in run(tmp_path, "--image=*/shop", file=text).output
-
-
-LONGER = DEPLOYMENT.replace("#pod", "terminationGracePeriodSeconds: 90")
-FROM = "envFrom: [%s]"
-SECRET = "secretRef: {name: env}"
-KEY = "env: [{name: LASTCALL_GRACE, valueFrom: {secretKeyRef: {name: env, key: LASTCALL_GRACE}}}]"
-SLOW = COMPOSE.replace("#service", "stop_grace_period: 90s\n    #service")
-PATCH = "kind: Deployment\nmetadata: {name: shop}\nspec: {template: {spec: {containers: [{%s}]}}}"
-
-
-def pod(container):
-    return {"Dockerfile": DOCKERFILE, "pod": LONGER.replace("#container", container)}
-
-
-def started(command):
-    return {"Dockerfile": DOCKERFILE, "pod": LONGER.replace(COMMAND, command)}
-
-
-@pytest.mark.parametrize(
-    ("files", "unseen"),
-    [
-        ({"pod": LONGER}, "whether its image sets"),
-        ({"stack": SLOW}, "whether its image sets"),
-        (pod(FROM % SECRET), "the Secret env"),
-        (pod(FROM % "configMapRef: {name: env}"), "the ConfigMap env"),
-        (pod(KEY), "not in these files"),
-        (pod(FROM % SECRET) | {"Dockerfile": DOCKERFILE + "ENV LASTCALL_GRACE=9"}, "the Secret"),
-        (pod("") | {"Dockerfile": DOCKERFILE.replace("python:3.13", "shop/base")}, "base image"),
-        (started("command: [dotenv, run, lastcall, serve, a:b]"), "whether dotenv sets"),
-        (started("command: [sh, -c, '. /vault/env; exec lastcall run a:b']"), "/vault/env sets"),
-        (pod("args: [--env-file, /etc/shop]"), "--env-file sets"),
-        (pod("") | {"patch": PATCH % f"name: shop, {GRACE % 90}"}, "kubectl kustomize"),
-        ({"stack": SLOW.replace("#service", f"{BUILT}\n    env_file: none")}, "none sets"),
-        (
-            {
-                "stack": SLOW.replace("#service", BUILT),
-                "override": "services: {shop: {environment: [LASTCALL_GRACE=90]}}",
-            },
-            "docker compose config",
-        ),
-        (
-            {
-                "stack": COMPOSE.replace("#service", "environment: [LASTCALL_GRACE=90]"),
-                "override": "services: {shop: {stop_grace_period: 90s}}",
-            },
-            "docker compose config",
-        ),
-        ({"unit": UNIT + "EnvironmentFile=/a\nEnvironment=LASTCALL_GRACE=9"}, "whether /a sets"),
-    ],
-)
-def test_a_grace_that_may_be_set_out_of_sight_is_a_doubt_and_no_fault(files, unseen, tmp_path):
-    result = run(tmp_path, **files)
-    assert faults(result) == []
-    assert re.search(f"not checked: .*{unseen}", result.output)
-
-
-def test_the_override_that_compose_takes_by_itself_counts(tmp_path):
-    (tmp_path / "compose.override.yml").write_text("services: {shop: {stop_grace_period: 10s}}")
-    result = run(tmp_path, **{"compose.yaml": SLOW.replace("#service", BUILT)})
-    assert faults(result) == [] and "compose.override.yml:1, so it needs" in result.output
-
-
-def test_a_grace_in_pyproject_toml_is_no_fault(tmp_path):
-    (tmp_path / "pyproject.toml").write_text("[tool.lastcall]\ngrace = 90")
-    result = run(tmp_path, **pod(""))
-    assert faults(result) == [] and "pyproject.toml sets the grace" in result.output
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        pod(""),
-        started("command: [tini, --, sh, -c, 'migrate; A=/b exec python -m lastcall serve a:b']"),
-        pod(FROM % f"{{prefix: DB_, {SECRET}}}"),
-        pod(FROM % SECRET + AND + GRACE % 30),
-        pod(FROM % SECRET) | {"secret": "kind: Secret\nmetadata: {name: env}"},
-        pod(KEY) | {"s": "kind: Secret\nmetadata: {name: env}\ndata: {LASTCALL_GRACE: MzA=}"},
-        pod(KEY) | {"s": "kind: Secret\nmetadata: {name: env}\nstringData: {LASTCALL_GRACE: 30}"},
-        {"stack": SLOW.replace("#service", BUILT), "ports": "services: {shop: {ports: [80]}}"},
-    ],
-)
-def test_a_grace_is_a_fault_once_all_that_could_set_it_is_seen(files, tmp_path):
-    ((_, said),) = faults(run(tmp_path, **files))
-    assert re.search(r"a grace of [13]0s, but \w+ allows 90s", said)
+    assert len(faults(run(tmp_path, "--image=*/shop", file=text))) == 1
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,6 @@ from lastcall.check.shell import split
 from lastcall.core.platforms import DOCKER_GRACE, systemd_seconds
 
 _MERGE = "`docker compose config | lastcall check -`"
-# What an override may set, and so make a fault of the other file's or mend it.
-_DECISIVE = {
-    *("image", "build", "extends", "entrypoint", "command", "env_file"),
-    *("stop_signal", "stop_grace_period", "depends_on", "links"),
-}
 _REFERENCE = re.compile(r"\$\{(\w+)(?::?-([^}]*)|:?\?[^}]*)?\}")
 
 
@@ -37,10 +32,9 @@ def _launch(name: str, service: Entry, folder: Path, filled: Callable[[str], str
     launch.entrypoint = words(entrypoint) or [""] * bool(entrypoint)  # This clears the image's.
     launch.signals = [service["stop_signal"].value]
     for file in filter(None, [*service["env_file"]] or [service["env_file"]]):
-        path = folder / filled((file["path"] or file).text)
-        if not (loaded := _variables(path)):
-            launch.cover(str(path))
+        loaded = _variables(folder / filled((file["path"] or file).text))
         launch.env |= {key: Value(text, file.place) for key, text in loaded.items()}
+        launch.env_is_whole &= bool(loaded)
     for key, entry in env.mapping.items():
         launch.env[key] = Value(filled(entry.text) if entry else None, entry.place)
     for entry in env:
@@ -49,21 +43,7 @@ def _launch(name: str, service: Entry, folder: Path, filled: Callable[[str], str
     return launch
 
 
-def _override(name: str, document: Entry, stacks: list[Entry]) -> Entry | None:
-    """The service in another file, which Compose may be told to merge with this one."""
-    for other in stacks:
-        service, env = other["services"][name], other["services"][name]["environment"]
-        beside = Path(other.place.file).parent == Path(document.place.file).parent
-        if other is not document and (beside or not (service["image"] or service["build"])):
-            variables = " ".join([*env.mapping, *env.texts])
-            if _DECISIVE & service.mapping.keys() or "LASTCALL_GRACE" in variables:
-                return service
-    return None
-
-
-def compose_faults(
-    document: Entry, stacks: list[Entry], declared: Callable[[str], bool]
-) -> Iterator[Finding]:
+def compose_faults(document: Entry, declared: Callable[[str], bool]) -> Iterator[Finding]:
     services, folder = document["services"].mapping, Path(document.place.file).parent
     given, found = _variables(folder / ".env"), False
 
@@ -81,18 +61,11 @@ def compose_faults(
             launch = read_image(inline.place.file, text, target, context).under(launch)
         elif build and os.path.isfile(path):
             launch = read_image(str(path), read_text(path), target, context).under(launch)
-        else:
-            launch.unseen = launch.unseen or "its image"
-        if launch.is_app and (other := _override(name, document, stacks)):
-            found = True
-            problem = f"{name} is also set at {other.place}, so it needs {_MERGE}"
-            yield Finding(service.place, problem)
-            continue
         if launch.is_app:
             yield from launch.signal_faults()
         if launch.verb is None:
             continue
-        found, (period, place, _) = True, service["stop_grace_period"].value
+        found, (period, place) = True, service["stop_grace_period"].value
         period = filled(period or "")
         # A service with no image overrides one that is elsewhere.
         if service["extends"] or not (build or service["image"]) or "$" in period:
@@ -121,7 +94,7 @@ def _outlasting(name: str, services: dict[str, Entry]) -> list[str]:
 
 
 def _order_faults(launch: Launch, services: dict[str, Entry]) -> Iterator[Finding]:
-    for key, (text, place, _) in launch.env.items():
+    for key, (text, place) in launch.env.items():
         url = re.match(r"([\w+]+://(?:[^/]*@)?)?([\w.-]+)(:\d+)?", text or "")
         is_address = url and (url[1] or url[3] or key.endswith(("HOST", "SERVER")))
         host = url[2] if url and is_address and "ORIGIN" not in key else None

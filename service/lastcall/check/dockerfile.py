@@ -8,14 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from lastcall.check.findings import Place, Unreadable, Value, read_text
+from lastcall.check.findings import Place, Unreadable, Value
 from lastcall.check.launch import Launch
 from lastcall.check.shell import split
 
 _WITH_HEREDOCS = ("RUN", "COPY", "ADD")
 _QUOTED = re.compile(r"""(?<!\S)("[^"]*"|'[^']*')""")
-# Any other base may be the user's own, with a grace in it.
-_PUBLIC = re.compile(r"(.*/)?(python|pypy|uv|debian|ubuntu|alpine|scratch)([:@].*)?")
 
 
 @dataclass
@@ -27,14 +25,12 @@ class Image:
 
     def under(self, launch: Launch) -> Launch:
         """A container's settings over the image's. A new entry point drops its arguments."""
-        own = replace(self.launch)
-        own.cover(launch.unseen)
+        own = self.launch
         return replace(
             launch,
             entrypoint=launch.entrypoint or own.entrypoint,
             arguments=launch.arguments or ([] if launch.entrypoint else own.arguments),
             env=own.env | launch.env,
-            unseen=own.unseen,
             place=launch.place if launch.entrypoint or launch.arguments else own.place,
             signals=[each for each in launch.signals if each.text] or own.signals,
             find=self.script,
@@ -83,14 +79,6 @@ def _command(text: str, shell: list[str]) -> list[str]:
     return [*shell, text]
 
 
-def _unseen_in(base: str, contexts: list[Path]) -> str:
-    for path in (context / "pyproject.toml" for context in contexts):
-        # Whether the app starts beside a copy of it is not known.
-        if os.path.isfile(path) and re.search(r"(?s)lastcall.*\bgrace *=", read_text(path)):
-            return str(path)
-    return "" if _PUBLIC.fullmatch(base) else "the base image"
-
-
 def read_image(file: str, text: str, target: str = "", context: Path | None = None) -> Image:
     contexts = [context] if context else [Path(file).parent, Path()]
     stages: dict[str, Image] = {}
@@ -99,8 +87,7 @@ def read_image(file: str, text: str, target: str = "", context: Path | None = No
         place, launch = Place(file, line), image.launch
         if name == "FROM":
             names = [word for word in rest.lower().split() if not word.startswith("--")] or [""]
-            outside = Launch("the image", place, unseen=_unseen_in(names[0], contexts))
-            base = stages.get(names[0], Image(outside, contexts))
+            base = stages.get(names[0], Image(Launch("the image", place), contexts))
             image, has_own_command = replace(base, launch=replace(base.launch)), False
             image.launch.find = image.script
             if len(names) == 3:

@@ -24,8 +24,6 @@ def _files(paths: Iterable[str]) -> Iterator[str]:
         if path == "-" or not Path(path).is_dir():
             unit = Path(path).parent.as_posix().removesuffix(".d")  # if this is a drop-in
             yield unit if unit.endswith(".service") and Path(unit).is_file() else path
-            if re.fullmatch(r"(docker-)?compose\.ya?ml", Path(path).name):  # Compose merges this.
-                yield from map(str, Path(path).parent.glob(f"{Path(path).stem}.override.y*ml"))
             continue
         for folder, folders, names in os.walk(path):
             folders[:] = sorted(filterfalse(_NOT_OURS, folders))
@@ -46,7 +44,7 @@ def check_files(paths: Sequence[str], images: Iterable[str] = ()) -> list[Findin
         return any(fnmatch(image, glob) or fnmatch(image, f"{glob}[:@]*") for glob in images)
 
     findings: list[Finding] = []
-    built, objects, stacks, strangers = [], [], [], []
+    built, objects, strangers = [], [], []
     files = list(dict.fromkeys(_files(paths)))
     for file in files:
         text = read_text(file)
@@ -63,18 +61,17 @@ def check_files(paths: Sequence[str], images: Iterable[str] = ()) -> list[Findin
         else:
             documents = read_documents(file, text)
             found = [each for document in documents for each in objects_in(document)]
-            composed = [each for each in documents if each["services"].mapping]
+            stacks = [each for each in documents if each["services"].mapping]
             objects += found
-            stacks += composed
-            if not (found or composed):
+            for stack in stacks:
+                findings += compose_faults(stack, declared)
+            if not (found or stacks):
                 strangers.append(file)
     if len(strangers) == len(files):
         raise Unreadable(f"{', '.join(paths)}: found nothing that is {_KINDS}")
     named = [file for file in strangers if file in paths]
     findings += [Finding(Place(file, 1), f"this is not {_KINDS}") for file in named]
 
-    for stack in stacks:
-        findings += compose_faults(stack, stacks, declared)
     # A manifest does not say which Dockerfile built its image, so only a sole one is used.
     ours = [image for image in built if image.launch.verb is not None]
     for each in objects:

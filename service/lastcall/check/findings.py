@@ -25,7 +25,6 @@ class Finding(NamedTuple):
 class Value(NamedTuple):
     text: str | None  # None if it is known only at the deploy
     place: Place
-    unless: str = ""  # what may replace it, and is not among the files
 
 
 class Unreadable(Exception):

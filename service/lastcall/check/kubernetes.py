@@ -1,7 +1,6 @@
 """The pods of Kubernetes manifests."""
 
 import re
-from base64 import b64decode
 from collections.abc import Callable, Iterator
 
 from lastcall.check.dockerfile import Image
@@ -14,7 +13,6 @@ from lastcall.core.phases import Phase
 from lastcall.core.platforms import DEFAULT_GRACE
 
 _PERIOD = "terminationGracePeriodSeconds"
-_MERGE = "`kubectl kustomize | lastcall check -`"
 
 
 def objects_in(document: Entry) -> list[Entry]:
@@ -22,49 +20,31 @@ def objects_in(document: Entry) -> list[Entry]:
     return [each for each in members or [document] if each["kind"]]
 
 
-def _named(kind: str, name: Entry, owner: Entry, objects: list[Entry]) -> Iterator[Entry]:
-    for each in objects:
-        about = each["metadata"]
-        # One that names no namespace goes to that of the deploy.
-        apart = len({about["namespace"].text, owner["metadata"]["namespace"].text} - {""}) > 1
-        if (each["kind"].text, about["name"].text) == (kind, name.text) and not apart:
-            yield each
-
-
-def _variables(source: Entry) -> dict[str, Value]:
-    """Those of a ConfigMap or a Secret."""
-    values = {key: entry.value for key, entry in source["data"].mapping.items()}
-    for key, value in values.items() if source["kind"].text == "Secret" else ():
-        try:
-            text = b64decode("".join((value.text or "").split()), validate=True).decode()
-        except ValueError:  # It is encrypted, or a placeholder.
-            text = None
-        values[key] = value._replace(text=text)
-    return values | {key: entry.value for key, entry in source["stringData"].mapping.items()}
-
-
 def _launch(container: Entry, owner: Entry, objects: list[Entry]) -> Launch:
-    def referred_to(holder: Entry, suffix: str) -> tuple[str, Entry, dict[str, Value] | None]:
-        kind = "Secret" if holder[f"secret{suffix}"] else "ConfigMap"
-        reference = holder[f"secret{suffix}"] or holder[f"configMap{suffix}"]
-        source = next(_named(kind, reference["name"], owner, objects), None)
-        return kind, reference, _variables(source) if source else None
+    def config_map(reference: Entry) -> Entry | None:
+        for each in objects if reference else ():
+            about = each["metadata"]
+            # One that names no namespace goes to that of the deploy.
+            apart = len({about["namespace"].text, owner["metadata"]["namespace"].text} - {""}) > 1
+            named = (each["kind"].text, about["name"].text) == ("ConfigMap", reference["name"].text)
+            if named and not apart:
+                return each["data"]
+        return None
 
     command, args = container["command"], container["args"]
     name = f"{container['name'].text} in {owner['kind'].text} {owner['metadata']['name'].text}"
     launch = Launch(name.strip(), (command or args or container).place, command.texts, args.texts)
     launch.signals = [container["lifecycle"]["stopSignal"].value]
     for source in container["envFrom"]:
-        (kind, reference, values), prefix = referred_to(source, "Ref"), source["prefix"].text
-        if values is not None:
-            launch.env |= {prefix + key: value for key, value in values.items()}
-        elif "LASTCALL_GRACE".startswith(prefix):
-            launch.cover(f"the {kind} {reference['name'].text}")
+        if data := config_map(source["configMapRef"]):
+            launch.env |= {source["prefix"].text + k: v.value for k, v in data.mapping.items()}
+        elif source["configMapRef"]:  # nobody keeps a grace in a Secret
+            launch.env_is_whole = False
     for variable in container["env"]:
-        value = variable["value"].value
+        value, reference = variable["value"].value, variable["valueFrom"]["configMapKeyRef"]
         if variable["valueFrom"]:
-            _, reference, values = referred_to(variable["valueFrom"], "KeyRef")
-            value = (values or {}).get(reference["key"].text, Value(None, variable.place))
+            data = config_map(reference)
+            value = data[reference["key"].text].value if data else Value(None, variable.place)
         launch.env[variable["name"].text] = value
     return launch
 
@@ -88,23 +68,17 @@ def workload_faults(
     # A container with no image is a patch, and the rest of it is elsewhere.
     containers = [each for each in pod["containers"] if each["image"]]
     allowed, apps = pod[_PERIOD].number(int(DEFAULT_GRACE)), []
-    twins = _named(kind, owner["metadata"]["name"], owner, objects)
-    patch = next((each for each in twins if each != owner and not each["spec"]["selector"]), None)
     for container in containers:
         launch = _launch(container, owner, objects)
         launch.declared = declared(container["image"].text)
         hook, spent = container["lifecycle"]["preStop"], _pre_stop(container)
         if image and (launch.declared or launch.verb is not None):
             launch = image.under(launch)
-        launch.unseen = launch.unseen or ("" if image else "its image")
         if not launch.is_app:
             continue
         apps.append((container["image"].text, launch))
         yield from launch.signal_faults()
-        if patch:
-            problem = f"{launch.name} is also set at {patch.place}, so it needs {_MERGE}"
-            yield Finding(container.place, problem)
-        elif spent is None:
+        if spent is None:
             yield Finding(
                 hook.place, f"the time that the preStop of {launch.name} takes is unknown"
             )

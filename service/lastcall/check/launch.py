@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 from lastcall.check.findings import Finding, Place, Value
 from lastcall.check.shell import SERVERS, Finder, Process, follow
 from lastcall.core.durations import format_duration, parse_duration
 
 _VERBS = ("serve", "run", "exec")
-# What comes before lastcall in a command, and sets no variable that the command does not show.
-_PLAIN = re.compile(r"-.*|\w+=.*|(.*bin/|/)?(exec|env|tini|dumb-init|python[\d.]*|uv|poetry)")
 _SIGNALS = ("TERM", "15", "INT", "2")
 
 
@@ -25,16 +23,10 @@ class Launch:
     entrypoint: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     env: dict[str, Value] = field(default_factory=dict)
-    unseen: str = ""  # what may set more variables, and is not among the files
+    env_is_whole: bool = True
     declared: bool = False  # the user says that it runs lastcall
     signals: list[Value] = field(default_factory=list)
     find: Finder = field(default=lambda word: None)
-
-    def cover(self, source: str) -> None:
-        """`source` is not among the files, and wins over each variable that is set so far."""
-        if source:
-            self.unseen = source
-            self.env = {name: value._replace(unless=source) for name, value in self.env.items()}
 
     @cached_property
     def process(self) -> Process:
@@ -88,7 +80,7 @@ class Launch:
     def signal_faults(self) -> Iterator[Finding]:
         """What keeps SIGTERM from it."""
         yield from self.process.findings
-        for text, place, _ in self.signals if self.is_app else ():
+        for text, place in self.signals if self.is_app else ():
             if text and "$" not in text and text.upper().removeprefix("SIG") not in _SIGNALS:
                 problem = f"the server is stopped by {text}, which starts no drain"
                 yield Finding(place, problem, "Remove this line, so that it gets SIGTERM")
@@ -97,9 +89,10 @@ class Launch:
         self, allowed: float, place: Place, setting: str, *, assumed: float, spent: float = 0
     ) -> Iterator[Finding]:
         """`assumed` is what lastcall plans for if it is not told. A hook has `spent` some first."""
-        is_gunicorn = self.verb == "gunicorn"  # which may have a configuration file
-        told = self.setting("graceful-timeout" if is_gunicorn else "grace")
-        if (told and (told.text is None or "$" in told.text)) or (is_gunicorn and not told):
+        told, whole = self.setting("grace"), self.env_is_whole
+        if self.verb == "gunicorn":  # which may have a configuration file
+            told, whole = self.setting("graceful-timeout"), False
+        if (told and (told.text is None or "$" in told.text)) or not (told or whole):
             yield Finding(place, f"the grace of {self.name} is not in these files")
             return
         try:
@@ -108,31 +101,15 @@ class Launch:
             assert told
             yield Finding(told.place, f"{self.name} will not start: {error}", "Correct the grace")
             return
-        unless = told.unless if told else self._may_set_a_grace
         if planned == (left := allowed - spent):
-            if unless and not told:
-                yield Finding(place, f"whether {unless} gives {self.name} a grace")
             return
-        problem = f"{self.name} {'is given' if told else 'plans for'} a grace of "
-        problem += f"{format_duration(planned)}, but {setting} allows {format_duration(allowed)}"
+        problem = f"{self.name} plans for a grace of {format_duration(planned)}, but {setting} "
+        problem += f"allows {format_duration(allowed)}"
         fix = f"Set {'the grace' if told else 'LASTCALL_GRACE'} to {format_duration(left)}"
         if spent:
             problem += f" and preStop spends {format_duration(spent)} of that"
             fix += ", or replace the preStop by --notice"
         else:
             fix += f", or {setting} to {format_duration(planned)}"
-            place = told.place if told else place
         effect = "SIGKILL can come before its hooks" if planned > left else "it cuts work early"
-        if unless:
-            yield Finding(place, f"whether {unless} sets the grace. If not, {problem}. {fix}")
-        else:
-            yield Finding(place, f"{problem}, so {effect}", fix)
-
-    @property
-    def _may_set_a_grace(self) -> str:
-        """Something that was not read, if there is any."""
-        words, ours = self.process.words, ("lastcall", *_VERBS, *SERVERS)
-        before = takewhile(lambda word: word.rpartition("/")[2] not in ours, words)
-        unread = [word for word in before if not _PLAIN.fullmatch(word)]
-        unread += [word for word in words if word.startswith("--env-file")]
-        return unread[0] if unread else self.unseen
+        yield Finding(told.place if told and not spent else place, f"{problem}, so {effect}", fix)

@@ -94,7 +94,6 @@ def _in_script(
     command, (words, place, findings) = (final or every)[-1]
     before = [word for each in commands if each is not command for word in each.words]
     words = [word for word in before if re.match(r"LASTCALL_\w+=", word)] + words
-    words[:0] = [x.words[1] for x in commands if x.words[1:] and x.words[0] in (".", "source")]
     traps = (word for each in commands if each.words[0:1] == ["trap"] for word in each.words)
     if command.in_place or {"TERM", "SIGTERM", "15"} & {*traps}:
         return Process(words, place, findings)

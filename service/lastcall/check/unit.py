@@ -37,8 +37,6 @@ def unit_faults(texts: dict[str, str]) -> Iterator[Finding]:
             parts = (pair.partition("=") for pair in split(value))
             added = {name: Value(content, place) for name, _, content in parts}
             launch.env = launch.env | added if value else {}
-    if launch.setting("grace") and "EnvironmentFile" in last:  # It wins, wherever its line is.
-        launch.cover(last["EnvironmentFile"].text or "")
     launch.signals = [last[key] for key in ("KillSignal", "RestartKillSignal") if key in last]
     unset = Value("", launch.place)
     stop = last.get("ExecStop", unset)
