@@ -460,7 +460,7 @@ async def test_an_error_at_a_later_step_costs_neither_the_hooks_nor_the_report(s
 
 @in_virtual_time
 async def test_a_task_that_cannot_be_read_is_unsure(monkeypatch):
-    monkeypatch.setattr("lastcall.census.snapshot.Reading", lambda *args: 1 / 0)
+    monkeypatch.setattr("lastcall.census.reading.Reading", lambda *args: 1 / 0)
     life = make_life()
     task = in_a_request(life, asyncio.create_task, refresher())
     assert ((await drain(life)).verdict, task.done()) == ("unsure", False)

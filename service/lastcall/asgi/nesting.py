@@ -17,8 +17,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from lastcall.census.activity import variable_in
 from lastcall.census.anyio_internals import parent_id
+from lastcall.census.stacks import variable_in
 from lastcall.core.context import BEGAN, context_of
 from lastcall.core.internals import awaited_by, running_loop
 from lastcall.core.waiting import next_turns, own_task

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from lastcall.census.activity import variable_in
+from lastcall.census.stacks import variable_in
 
 _WAITS = ("_Watcher.wait", "EventSourceResponse._listen_for_exit_signal")  # from 5.0, and before
 _TELLS = ("EventSourceResponse._listen_for_exit_signal_with_grace",)

@@ -1,9 +1,10 @@
 """Closes subscriptions, last: any work that is owed may be what their clients wait for."""
 
 import asyncio
-import gc
 import math
 import random
+import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from lastcall.asgi.exchange import AGAIN, GOODBYE, Exchange
@@ -14,6 +15,7 @@ from lastcall.asgi.websocket import WebSocket
 from lastcall.census import verdicts
 from lastcall.census.activity import thread_result
 from lastcall.census.census import pending
+from lastcall.census.stacks import collector_paused
 from lastcall.core.phases import Phase
 from lastcall.core.report import Outcome
 from lastcall.core.runtime import Runtime
@@ -21,7 +23,7 @@ from lastcall.core.waiting import next_turns
 
 _TO_NOTICE = 0.25  # a handler has this long to see the close for itself
 _OVERTIME = 5.0  # for a client that goes on sending
-_SLICE = 0.02  # the loop is held no longer than this
+_SLICE = 0.02  # of processor time, or a starved process would read one stream in each slice
 _CROWD = 1000
 _TO_CLOSE = 0.0005  # the time to keep for each connection of a crowd
 
@@ -50,16 +52,11 @@ class Closer:
         self._owing: list[Exchange] = []
 
     async def run(self) -> None:
+        active = self._runtime.requests.active
         while not self._runtime.requests.closed:
             # Reading a crowd makes enough objects to set off collections of the whole heap.
-            is_paused = gc.isenabled() and len(self._runtime.requests.active) > _CROWD
-            if is_paused:
-                gc.disable()
-            try:
+            with collector_paused() if len(active) > _CROWD else nullcontext():
                 wasted = await self._look()
-            finally:
-                if is_paused:
-                    gc.enable()
             # The more there are to read, the longer, or the app would be left no time.
             await asyncio.sleep(AGAIN + min(wasted, self._time_left() / 4))
 
@@ -78,11 +75,11 @@ class Closer:
         self._rule.forget(places=True)
         wasted, rested = 0.0, -math.inf
         for exchange, watch in self._watches.items():
-            if (now := self._clock()) > rested + _SLICE:
+            if time.thread_time() > rested + _SLICE:
                 await next_turns()  # so that what fell due meanwhile has come to rest again
                 self._rule.forget()
-                now = rested = self._clock()
-            earlier = watch.plan
+                rested = time.thread_time()
+            now, earlier = self._clock(), watch.plan
             if exchange in active and not self._step(exchange, watch, now):
                 wasted += (self._clock() - now) * (watch.plan.outcome is earlier.outcome)
             elif isinstance(exchange, WebSocket):

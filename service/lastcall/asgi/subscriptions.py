@@ -48,7 +48,7 @@ class Rule:
         self._grace = runtime.budget.grace
         self._settings = settings
         self._named = compile_globs(settings.close_streams)
-        self._reader = Reader(leave_out="receive")  # to wait for the client is no work
+        self._reader = Reader()
         self.forget = self._reader.forget
         self._jobs: dict[object, tuple[float, Job | None]] = {}
         self._endless: set[Exchange] = set()

@@ -11,8 +11,8 @@ from lastcall.asgi.nesting import Nesting
 from lastcall.asgi.responses import Response
 from lastcall.asgi.states import CONNECTED, Event, State
 from lastcall.asgi.types import Message, Receive, Scope, Send
-from lastcall.census.activity import stack_of
 from lastcall.census.snapshot import Member
+from lastcall.census.stacks import stack_at
 from lastcall.core.report import Outcome
 
 _SERVICE_RESTART = 1012
@@ -125,7 +125,7 @@ class WebSocket(Exchange):
     def cancel(self) -> None:
         super().cancel()
         if self.cut and self.working and self.stack:  # the reader's own would say nothing of use
-            self.stack = stack_of(self.working) or self.stack
+            self.stack = stack_at(self.working) or self.stack
 
     async def _end_response(self) -> None:
         if self.head is None:

@@ -2,24 +2,24 @@
 
 import asyncio
 import gc
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum, auto
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from itertools import pairwise
-from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, NamedTuple
 
 from lastcall.census import anyio_internals
 from lastcall.census.apis import Role
 from lastcall.census.asyncio_internals import TASKS
-from lastcall.census.ownership import is_app, is_app_file, is_lastcall
+from lastcall.census.ownership import is_app, is_lastcall
 from lastcall.census.place import Place
-from lastcall.census.reading import Reading, loops_at
+from lastcall.census.reading import Readings, read
 from lastcall.census.scope import Scope
-from lastcall.census.snapshot import Leaf, Member, Snapshot, Task
-from lastcall.census.stacks import describe, location, task_frames
-from lastcall.census.verdicts import Answer, Born, Ending, Loop, Verdict
+from lastcall.census.snapshot import Member, Snapshot, Task
+from lastcall.census.stacks import location, task_frames
+from lastcall.census.verdicts import Born, Ending, Loop, Verdict
 from lastcall.core.internals import awaited_by
 
 _PASSIVE = (Role.EVENT, Role.QUEUE, Role.FETCH, Role.FOREVER)
@@ -27,7 +27,7 @@ _IN_MEMORY = (Role.SLEEP, Role.EVENT, Role.QUEUE)
 _LONG_SLEEP = 20.0
 _HELD_OPEN = 3600.0  # a sleep this long, with nothing after it, stands for no work
 _ALIKE = 10  # after this many have been read at one place, the rest are taken to be the same
-_LEFT_OUT = Verdict(Answer.IDLE)
+_LINKS = (CoroutineType, AsyncGeneratorType, GeneratorType)
 
 
 class Activity(IntEnum):
@@ -52,65 +52,53 @@ class Doing(NamedTuple):
     is_held_up: bool  # by whoever reads what it makes
 
 
-class _Snapshot(Snapshot):
-    helpers: dict[object, Reading]
+class _Leaf(NamedTuple):
+    """A task or a thread that does not just wait for others, below those that wait for it."""
 
-    def _reading(self, frames: Sequence[FrameType], born: Born, standstill: object) -> Reading:
-        """A framework's helpers are the same in every request, so each is read once."""
-        if any(map(is_app, frames)):
-            return super()._reading(frames, born, standstill)
-        if (place := location(frames)) not in self.helpers:
-            self.helpers[place] = Reading(frames, born)
-        return self.helpers[place]
+    member: Member
+    frames: Sequence[FrameType]
+    verdict: Verdict
 
 
 class Reader:
     """Call `forget` whenever the event loop has turned."""
 
-    def __init__(self, leave_out: str) -> None:
-        """What waits in a function of lastcall's that is named `leave_out` is left out."""
-        self._leave_out = leave_out
-        self._helpers: dict[object, Reading] = {}
-        self._kept: dict[object, Reading] = {}
-        self._unmoved: dict[object, list[Doing]] = {}
+    def __init__(self) -> None:
+        self._readings = Readings()
         self._alike: dict[object, list[list[Doing]]] = {}
-        self.forget(places=True)
+        self.forget()
 
     def forget(self, *, places: bool = False) -> None:
         """Many tasks are read in slices, which share what they learn of the few places."""
-        self._snapshot = _Snapshot(self._overrule, heed_wakes=False, earlier=self._kept)
-        self._snapshot.helpers, self._snapshot.kept = self._helpers, self._kept
         if places:
             self._alike.clear()
-            self._shared = self._snapshot._readings, self._snapshot._times_read
-        self._snapshot._readings, self._snapshot._times_read = self._shared
-
-    def _overrule(self, member: Member) -> Verdict | None:
-        frames = self._snapshot.frames(member)
-        if any(each.f_code.co_name == self._leave_out and is_lastcall(each) for each in frames):
-            is_apps = any(map(is_app, filter(_is_a_generator, frames)))
-            return None if is_apps or _is_woken(member) else _LEFT_OUT
-        return None
+            self._readings.begin_a_look()
+        self._snapshot = Snapshot(heed_wakes=False, readings=self._readings)
 
     def read(
         self, main: list[Task], others: Iterable[Task] = (), *, produces: bool = False
     ) -> list[Doing]:
         """With `produces`, a main task is the producer, even if it is a library's."""
-        leaves = self._snapshot.leaves({*main, *others})
+        alive = {task for task in (*main, *others) if not task.done()}
+        parents = alive.difference(*map(self._snapshot.children, alive))
+        leaves = [leaf for task in parents for leaf in self._leaves(task, ())]
         awaited = self._snapshot.with_descendants(main)
-        kept = [leaf for leaf in leaves if leaf.verdict is not _LEFT_OUT]
-        alone = produces and sum(leaf.member in awaited for leaf in kept) == 1
-        return [_doing(leaf, leaf.member not in awaited, alone) for leaf in kept]
+        alone = produces and sum(leaf.member in awaited for leaf in leaves) == 1
+        return [_doing(leaf, leaf.member not in awaited, alone) for leaf in leaves]
+
+    def _leaves(self, member: Member, above: Sequence[FrameType]) -> Iterator[_Leaf]:
+        own, children = self._snapshot.frames(member), self._snapshot.children(member)
+        for child in children:
+            yield from self._leaves(child, [*above, *own])
+        if not children and (_is_woken(member) or not _only_awaits_the_client(own)):
+            yield _Leaf(member, [*above, *own], self._snapshot.judge(member, Born.REQUEST, above))
 
     def read_one_of_many(self, tasks: list[Task], main: Callable[[], list[Task]]) -> list[Doing]:
         """Thousands rest at the same few places. The members that are named may be another's."""
-        standstill = frozenset(map(awaited_by, tasks))
-        if standstill in self._unmoved and not any(map(_is_woken, tasks)):
-            return self._unmoved[standstill]
-        places = frozenset((_is_woken(task), _place_of(task)) for task in tasks)
+        places = frozenset((_is_woken(task), location(task_frames(task))) for task in tasks)
         earlier = self._alike.setdefault(places, [])
         if len(earlier) == _ALIKE:
-            return self._unmoved.setdefault(standstill, earlier[-1])
+            return earlier[-1]
         doings = self.read(main(), tasks, produces=True)
         if all(each.member in tasks and each.activity in _STILL for each in doings):
             earlier.append([e._replace(verdict=e.verdict._replace(due=None)) for e in doings])
@@ -119,21 +107,10 @@ class Reader:
         return doings
 
 
-def _place_of(task: Task) -> object:
-    codes = _codes_of(task)
-    if not codes or any(is_app_file(each.co_filename) for each in codes):
-        return location(task_frames(task))
-    return tuple(map(id, codes))
-
-
-def _codes_of(task: Task) -> list[CodeType] | None:
-    """If it is coroutines all the way down. Python makes a frame object only when asked for one."""
-    codes = []
-    link: Any = task.get_coro()
-    while type(link) is CoroutineType:
-        codes.append(link.cr_code)
-        link = link.cr_await
-    return codes if link is None or type(link).__name__ == "FutureIter" else None
+def _only_awaits_the_client(frames: Sequence[FrameType]) -> bool:
+    """That is no work, unless a generator of the app's does it between its items."""
+    receives = any(each.f_code.co_name == "receive" and is_lastcall(each) for each in frames)
+    return receives and not any(map(is_app, filter(_is_a_generator, frames)))
 
 
 def _is_woken(member: Member) -> bool:
@@ -144,7 +121,7 @@ def _is_woken(member: Member) -> bool:
     return awaited is None or awaited.done()
 
 
-def _doing(leaf: Leaf, is_beside: bool, alone: bool) -> Doing:
+def _doing(leaf: _Leaf, is_beside: bool, alone: bool) -> Doing:
     member, verdict = leaf.member, leaf.verdict
     is_woken, loops = _is_woken(member), _own_loops(leaf, alone and not is_beside)
     is_passive = verdict.wait in _PASSIVE and not is_woken
@@ -176,7 +153,7 @@ def _hands_on(frame: FrameType) -> bool:
     return name == "MemoryObjectSendStream.send" or (name.endswith(".send") and is_lastcall(frame))
 
 
-def _own_loops(leaf: Leaf, alone: bool) -> list[Loop] | None:
+def _own_loops(leaf: _Leaf, alone: bool) -> list[Loop] | None:
     """Innermost first, without those that only pass items on. None for a library's helper."""
     verdict, frames = leaf.verdict, leaf.frames
     loops = [each for each in verdict.loops if each.app or each.yields]
@@ -215,7 +192,7 @@ def _is_an_endless_iterator(frame: FrameType) -> bool:
     )
 
 
-def _is_a_relay(leaf: Leaf) -> bool:
+def _is_a_relay(leaf: _Leaf) -> bool:
     """A framework that passes items from one task to another is as the first one is."""
     return any(each.f_code.co_qualname.startswith("MemoryObject") for each in leaf.frames[-5:])
 
@@ -235,14 +212,11 @@ def _loops_of_generators(member: Member) -> Iterator[Loop]:
         frames = (getattr(link, name, None) for name in ("cr_frame", "ag_frame", "gi_frame"))
         frame = next(filter(None, frames), None)
         if frame and is_app(frame) and type(link) is not CoroutineType:
-            yield from (each for each in loops_at(frame) if each.yields)
+            yield from (each for each in read([frame], Born.REQUEST).loops if each.yields)
         elif link not in seen:
             seen.add(link)
             held = [link.cr_await] if frame and is_app(frame) else gc.get_referents(link)
             pending += (each for each in held if type(each) in _LINKS)
-
-
-_LINKS = (CoroutineType, AsyncGeneratorType, GeneratorType)
 
 
 def fetches_in_its_loop(member: Member) -> bool:
@@ -254,21 +228,6 @@ def fetches_in_its_loop(member: Member) -> bool:
     return False
 
 
-def stack_of(member: Member) -> tuple[str, ...]:
-    return describe(task_frames(member)) if isinstance(member, asyncio.Task) else ()
-
-
 def thread_result(task: Task) -> asyncio.Future[Any] | None:
     """If `task` waits for one of anyio's threads, the result that it will give."""
     return anyio_internals.thread_result(task_frames(task))
-
-
-def variable_in(tasks: Iterable[Task], functions: Container[str], name: str) -> Any:
-    """The value of a variable in one of a library's functions, if a task is suspended there."""
-    for task in tasks:
-        if (codes := _codes_of(task)) and all(e.co_qualname not in functions for e in codes):
-            continue
-        for frame in task_frames(task):
-            if frame.f_code.co_qualname in functions:
-                return frame.f_locals.get(name)
-    return None

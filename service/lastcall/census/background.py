@@ -15,8 +15,6 @@ from lastcall.core.work import Work
 
 # Under a task factory, Python 3.13.0 calls a task that has no name "None".
 _UNNAMED = re.compile(r"(?:Task|Thread|Dummy)-(\d+)(?: \(.*\))?|None")
-_Functions = tuple[tuple[str, ...], bool]
-_functions_at: dict[tuple[object, ...], _Functions] = {}
 
 
 class Background(Work):
@@ -34,6 +32,10 @@ class Background(Work):
     timer: asyncio.TimerHandle | None = None
     interrupted: Verdict | None = None  # its verdict when the app cancelled it
     stuck = False  # it has had a lap, and what is queued for it did not shrink
+
+    @property
+    def member(self) -> Any:
+        return self.task or self.thread
 
     @property
     def is_at_work(self) -> bool:
@@ -56,26 +58,18 @@ class Background(Work):
 
     def call_it(self, given: str, frames: Sequence[FrameType], *, own_name: bool = True) -> None:
         """By the name that it was given, or else by its outermost function of the app's."""
-        key = tuple([(frame.f_code.co_filename, frame.f_code.co_qualname) for frame in frames])
-        functions, is_own = _functions_at.get(key) or _functions_at.setdefault(
-            key, _functions(frames)
-        )
+        own = [each for each in frames if not is_primitive(each)] or frames
+        own = [each for each in own if each.f_code.co_name != "<lambda>"] or own
+        chosen = [*own[:1], *[*filter(is_app, own)][:1]]
+        self.names = (given,)
+        for frame in chosen:
+            function = frame.f_code.co_qualname
+            self.names += (function, f"{frame.f_globals.get('__name__')}.{function}")
         unnamed = _UNNAMED.fullmatch(given)
         self.serial = int(unnamed[1] or 0) if unnamed else 0
-        self.names = (given, *functions)
         name = self.names[0 if own_name and not unnamed else -1]
         self.name = f"thread {name}" if self.thread else name
-        self.listed = own_name and not is_own
-
-
-def _functions(frames: Sequence[FrameType]) -> _Functions:
-    """The outermost, and the outermost of the app's; and whether it is all lastcall's doing."""
-    own = [each for each in frames if not is_primitive(each)] or frames
-    own = [each for each in own if each.f_code.co_name != "<lambda>"] or own
-    chosen = [*own[:1], *[*filter(is_app, own)][:1]]
-    places = [(each.f_globals.get("__name__"), each.f_code.co_qualname) for each in chosen]
-    names = tuple(name for module, own in places for name in (own, f"{module}.{own}"))
-    return names, bool(chosen) and is_lastcall(chosen[-1])
+        self.listed = own_name and not any(map(is_lastcall, chosen[-1:]))
 
 
 def background_task(task: asyncio.Task[Any], frames: Sequence[FrameType]) -> Background:

@@ -11,8 +11,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from itertools import islice
+from typing import Any
 
 from lastcall.census.background import Background
 from lastcall.census.checks import parts_of
@@ -92,9 +93,7 @@ class Census:
         runtime = self._runtime
         if not self._policy:
             if self._ledger.active:  # work that ends at the stop is not held up by the first look
-                emptied = hidden_task(runtime.loop, self._ledger.emptied())
-                await first_of(runtime.clock, runtime.clock() + _AGAIN, emptied)
-                emptied.cancel()
+                await self._until(runtime.clock() + _AGAIN, self._ledger.emptied())
             self._policy = _policy(runtime, self._survey, self._settings)
             ends = (runtime.last_request, self._survey.provenance.last_ended)
             self._policy.changed = max(filter(None, ends), default=None)
@@ -133,8 +132,7 @@ class Census:
         emptied = hidden_task(self._runtime.loop, self._ledger.emptied())
         looping = (each.task for each in awaited if each.task and each.verdict.job)
         steps = filter(None, map(awaited_by, islice(looping, _MOST_FOLLOWED)))
-        rest = _REST * self._cost if len(self._seen) > _MOST_FOLLOWED else 0.0
-        rest = max(rest, self._paid_off - clock() - _REST * _CREDIT)
+        rest = self._paid_off - clock() - _REST * _CREDIT
         try:
             await first_of(clock, clock() + min(rest, 1.0), emptied)
             if self._seen:
@@ -166,10 +164,9 @@ class Census:
         self._policy = None
         if not self.time_to_cut:
             self._look()
-        for work in [
-            each for each in self._ledger.active.copy() if not isinstance(each, Background)
-        ]:
-            self._ledger.cut(work)
+        for work in self._ledger.active.copy():
+            if not isinstance(work, Background):
+                self._ledger.cut(work)
         await self._cancel(filter(_is_requests_work, self._seen), end)
 
     async def _cancel(self, late: Iterable[Background], end: float) -> None:
@@ -186,9 +183,16 @@ class Census:
                 each.task.cancel()
         await self._cancel(late, end)
         if ending := [each.task for each in (*late, *idle) if each.task and not each.task.done()]:
-            waiting = hidden_task(self._runtime.loop, asyncio.wait(ending))
-            await done_by(self._runtime.clock, end, waiting)
-            waiting.cancel()
+            await self._until(end, asyncio.wait(ending))
+
+    async def _until(
+        self, end: float, waiting: Coroutine[Any, Any, object], *or_else: asyncio.Future[Any]
+    ) -> None:
+        task = hidden_task(self._runtime.loop, waiting)
+        try:
+            await done_by(self._runtime.clock, end, task, *or_else)
+        finally:
+            task.cancel()
 
     async def wait_again(self, deadline: float) -> None:
         """For what the hooks have woken or started."""
@@ -200,11 +204,9 @@ class Census:
         deadline = min(deadline, clock() + (UNWIND if self._outcomes.overdue else OVERTIME))
         self._policy = _policy(runtime, self._survey, self._settings)
         self._policy.last_chance, self._policy.changed = True, exited
-        waiting = hidden_task(runtime.loop, self._wait(self._policy, lambda: deadline))
         try:
-            await done_by(clock, deadline, waiting, runtime.hurried)
+            await self._until(deadline, self._wait(self._policy, lambda: deadline), runtime.hurried)
         finally:
-            waiting.cancel()
             self._outcomes.enter([], self._seen)
 
     async def sweep(self, deadline: float, end: float) -> None:
@@ -222,13 +224,9 @@ class Census:
                 each.verdict = threads.get(each, each.verdict) if each.is_at_work else each.verdict
         lost = [each for each in self._seen if each.is_at_work]
         others = [each for each in self._seen if not each.is_at_work]
-        for each in others:
-            if each.verdict.state:
-                self._ledger.note_stack(each)
         # Under another server, the loop goes on after the lifespan, and ends its tasks itself.
-        idle = [
-            each for each in others if each.verdict.has_cleanup and self._survey.provenance.alone
-        ]
+        is_last = self._survey.provenance.alone
+        idle = [each for each in others if each.verdict.has_cleanup and is_last]
         self._outcomes.set_aside(others)
         await self._end(lost, min(end, clock() + UNWIND), idle)
         self._outcomes.close(lost + await self._let_clean_up(idle, deadline), others)

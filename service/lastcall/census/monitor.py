@@ -34,13 +34,12 @@ _MOST_WATCHED = 1000  # until the hooks begin, when all that are at work are add
 
 class Monitor:
     def __init__(self, runtime: Runtime, survey: Survey) -> None:
-        self._raised: list[Background] = []
         self.thread_errors: dict[threading.Thread, BaseException] = {}
         self.interrupted: dict[Task, Background] = {}
         self._runtime = runtime
         self._survey = survey
         self._of_callbacks: list[tuple[Background, BaseException]] = []
-        self._raised_unseen: list[Member] = []
+        self._raised: dict[Member, Background | None] = {}  # with its work, if that is sure
         self._kept = KeptErrors(self._in_hooks)
         # A hook may close what older work uses, so from then on only the hooks' own work counts.
         self._threads_before_hooks: WeakSet[threading.Thread] = WeakSet()
@@ -60,13 +59,11 @@ class Monitor:
             return task
 
         def on_thread_error(args: threading.ExceptHookArgs) -> None:
-            if args.thread and args.exc_value is not None and args.exc_type is not SystemExit:
-                self.thread_errors[args.thread] = args.exc_value
-                if (
-                    survey.provenance.is_apps(args.thread)
-                    and args.thread not in self._threads_before_hooks
-                ):
-                    self._raised_unseen.append(args.thread)
+            thread = args.thread
+            if thread and args.exc_value is not None and args.exc_type is not SystemExit:
+                self.thread_errors[thread] = args.exc_value
+                if survey.provenance.is_apps(thread) and thread not in self._threads_before_hooks:
+                    self._raised[thread] = None
             excepthook(args)
 
         def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -112,17 +109,22 @@ class Monitor:
 
     def failures(self) -> Iterator[tuple[Background, BaseException]]:
         """An error counts only if nothing has read it: a parent that did has dealt with it."""
-        for work in self._raised:
-            if (error := unread_error(work.task)) is not None and not work.cut:
+        for member, work in self._raised.copy().items():
+            if isinstance(member, threading.Thread):
+                error = self.thread_errors.get(member)
+            else:  # a child's error, though raised at rest, may have cut the work of its group
+                error, work = unread_error(member), work or self.interrupted.get(member)
+            if error is not None and (work := work or _raised_in(member, error)) and not work.cut:
                 yield work, error
-        yield from ((work, error) for work, error in self._unseen_errors() if work)
+        for kept in self._kept.unread():
+            is_apps = self._survey.provenance.is_apps(kept.member)
+            if is_apps and (work := _raised_in(kept.member, kept.error, kept.call)):
+                yield work, kept.error
         yield from self._of_callbacks
 
     def has_unread_error(self, work: Background) -> bool:
-        member = work.task or work.thread
-        return has_unread_error(member) or any(
-            kept.member is member for kept in self._kept.unread()
-        )
+        in_a_future = any(kept.member is work.member for kept in self._kept.unread())
+        return in_a_future or has_unread_error(work.task)
 
     def _watch_cancel(self, task: Task) -> None:
         """Only at the moment of a cancellation does the stack show what it cuts."""
@@ -143,19 +145,6 @@ class Monitor:
 
     def _in_hooks(self) -> bool:
         return self._runtime.phase is Phase.HOOKS
-
-    def _unseen_errors(self) -> Iterator[tuple[Background | None, BaseException]]:
-        """Each with its work, or with None if it was raised at rest."""
-        for member in self._raised_unseen:
-            if isinstance(member, threading.Thread):
-                error, work = self.thread_errors.get(member), None
-            else:  # a child's error, though raised at rest, may have cut the work of its group
-                error, work = unread_error(member), self.interrupted.get(member)
-            if error is not None:
-                yield work or _raised_in(member, error), error
-        for kept in self._kept.unread():
-            if self._survey.provenance.is_apps(kept.member):
-                yield _raised_in(kept.member, kept.error, kept.call), kept.error
 
     def _made(self, task: Task) -> None:
         task.add_done_callback(self._note_error)
@@ -196,9 +185,7 @@ class Monitor:
         if self._is_cleanup(task):
             return True
         # A worker's main task waits for the stop, and then cleans up. In a loop it supervises.
-        is_main = (
-            self._is_spawned(task) or self._survey.provenance.of_task(task, None) is Born.STARTUP
-        )
+        is_main = self._is_spawned(task) or self._survey.provenance.of_task(task) is Born.STARTUP
         root = getattr(task.get_coro(), "cr_frame", None)
         own = [*filter(is_app, above[above.index(root) if root in above else 0 :])]
         if own and "all_tasks" in own[-1].f_code.co_names:
@@ -218,7 +205,7 @@ class Monitor:
         if (frames := snapshot.frames(task)) and is_lastcall(frames[0]):
             return  # a request or spawned work, whose ledger will tell
         work = survey.known.get(task) or background_task(task, frames)
-        verdict = snapshot.judge(task, survey.provenance.of_task(task, origin_of(task)))
+        verdict = snapshot.judge(task, survey.provenance.of_task(task))
         # An item that the lifespan's exit has just queued is its way to say stop.
         is_marker = verdict.resting and self._in_hooks()
         is_excused = verdict.state is Answer.UNSURE and verdict.excusable
@@ -235,11 +222,10 @@ class Monitor:
         work = self._survey.known.get(task)
         early = not self._in_hooks()
         if (early and origin_of(task) is self._runtime.tracked) or (work and work.started):
-            work = work or background_task(task, ())
+            work = self._raised[task] = work or background_task(task, ())
             work.started = work.started or self._runtime.clock()
-            self._raised.append(work)
         elif (early or task in self._cleaning_up) and self._survey.provenance.is_apps(task):
-            self._raised_unseen.append(task)
+            self._raised[task] = None
 
 
 def _ends_its_group(task: Task) -> bool:

@@ -1,7 +1,6 @@
 """Keeps what the census finds in the ledger of `tasks`, and gives each its outcome."""
 
-from collections.abc import Collection, Iterable
-from functools import partial
+from collections.abc import Iterable
 
 from lastcall.census.asyncio_internals import has_raised
 from lastcall.census.background import Background
@@ -28,6 +27,7 @@ class Outcomes:
         self._open: dict[Background, None] = {}  # seen to owe something, and not yet in the report
         self._idle: dict[Background, None] = {}
         self._queued: dict[Background, Verdict] = {}
+        self._told: set[Background] = set()  # those that `close` has accounted for
 
     def enter(self, awaited: list[Background], seen: Iterable[Background]) -> None:
         """Make the ledger hold just those, and account for the ones that owe nothing now."""
@@ -51,12 +51,9 @@ class Outcomes:
             self._open[work] = None
             work.started = work.started or self._ledger.clock()
             if work.task:
-                work.task.add_done_callback(partial(self._ended, work))
+                work.task.add_done_callback(lambda _: self._settle(work, gone=True))
             elif work.pid:
                 work.handle = work.handle or handle_of(work.pid)
-
-    def _ended(self, work: Background, task: object) -> None:
-        self._settle(work, gone=True)
 
     def _settle(self, work: Background, *, gone: bool) -> None:
         """It has ended, or has come to rest."""
@@ -92,7 +89,7 @@ class Outcomes:
             self._open.pop(work, None)
         self.entered.clear()
         for work in seen:
-            if work.verdict.queued and not self._has_a_parent(work):
+            if work.verdict.queued and not self._survey.has_a_parent(work):
                 self._queued[work] = work.verdict
             if not work.verdict.state:
                 self._idle[work] = None
@@ -102,10 +99,6 @@ class Outcomes:
                 self._note(work)
             if work.verdict.state and work.thread:
                 self._ledger.note_stack(work)
-
-    def _has_a_parent(self, work: Background) -> bool:
-        member = work.task or work.thread
-        return bool(member) and self._survey.parents.get(member) in self._survey.known  # type: ignore[arg-type]
 
     def note_exit(self) -> None:
         """The lifespan has exited, and may have closed what a thread or a timer still needs."""
@@ -119,6 +112,7 @@ class Outcomes:
         """From here on, their ends are the drain's own doing."""
         for work in others:
             if work.verdict.state:
+                self._ledger.note_stack(work)
                 self._open.pop(work, None)
 
     def _give_up(self, work: Background) -> None:
@@ -135,52 +129,52 @@ class Outcomes:
             self._settle(work, gone=True)
         self._open.pop(work, None)
 
-    def close(self, lost: Collection[Background], others: Collection[Background]) -> None:
+    def close(self, lost: Iterable[Background], others: Iterable[Background]) -> None:
         """`lost` were at work to the last. `others` were at rest, or may have been."""
-        ledger, told = self._ledger, set(lost)
         for work in lost:
             self._give_up(work)
+            self._told.add(work)
         for task, work in self._monitor.interrupted.items():
-            assert work.interrupted
-            was_cut = _was_cancelled(task)
-            if work.interrupted.queued and was_cut:
-                self._queued.setdefault(work, work.interrupted)
-            if was_cut and work not in told and not work.interrupted.resting:
-                ledger.record(work, Outcome.CANCELLED if work.interrupted.busy else Outcome.UNSURE)
-                told.add(work)
+            if (verdict := work.interrupted) and _was_cancelled(task):
+                if verdict.queued:
+                    self._queued.setdefault(work, verdict)
+                if not verdict.resting:
+                    self._tell(work, Outcome.CANCELLED if verdict.busy else Outcome.UNSURE)
         for work, verdict in self._queued.items():
             is_saved = _has_saved(work, verdict) and work.thread not in self._monitor.thread_errors
-            if work not in told and not is_saved and (left := verdict.recount()):
+            if work not in self._told and not is_saved and (left := verdict.recount()):
                 if verdict.busy and not work.stuck:
-                    ledger.count(f"queued for {work.name}", Outcome.SKIPPED, left)
+                    self._ledger.count(f"queued for {work.name}", Outcome.SKIPPED, left)
                 elif verdict.has_app_code:
                     work.stuck = True
-                    ledger.record(work, Outcome.UNSURE)
-                    told.add(work)
+                    self._tell(work, Outcome.UNSURE)
         for work, error in self._monitor.failures():
-            if work not in told and not self._survey.is_ignored(work):
-                work.started = work.started or ledger.clock()
-                ledger.record(work, Outcome.FAILED, error)
-        self._close_the_rest([each for each in others if each not in told], told)
+            if not self._survey.is_ignored(work):
+                self._tell(work, Outcome.FAILED, error)
+        self._close_the_rest(others)
 
-    def _close_the_rest(self, others: list[Background], told: set[Background]) -> None:
-        ledger, idle = self._ledger, self._survey.tally.counts(busy=False)
+    def _close_the_rest(self, others: Iterable[Background]) -> None:
         for work in others:
-            if self._has_a_parent(work):
-                told.update([work] if work.verdict.state else ())  # its parent speaks for it
+            self._idle[work] = None
+            if work.verdict.state and self._survey.has_a_parent(work):
+                self._told.add(work)
             elif work.verdict.state is Answer.UNSURE and not work.verdict.resting:
-                work.started = work.started or ledger.clock()
-                ledger.record(work, Outcome.UNSURE)
-                told.add(work)
+                self._tell(work, Outcome.UNSURE)
             elif work.pid:
-                ledger.record(work, Outcome.LEFT)
-        for work in self._idle | dict.fromkeys(others):
-            if work.listed and not work.pid and work not in told:
-                idle[work.name] += 1
+                self._tell(work, Outcome.LEFT)
+        idle = self._survey.tally.counts(busy=False)
+        idle.update(e.name for e in self._idle if e.listed and not e.pid and e not in self._told)
         for name, count in self._survey.tally.counts(busy=True).items():
-            ledger.count(name, Outcome.ABANDONED, count)
+            self._ledger.count(name, Outcome.ABANDONED, count)
         for name, count in idle.items():
-            ledger.count(name, Outcome.IDLE, count)
+            self._ledger.count(name, Outcome.IDLE, count)
+
+    def _tell(self, work: Background, outcome: Outcome, error: BaseException | None = None) -> None:
+        """Only the first outcome counts."""
+        if work not in self._told:
+            self._told.add(work)
+            work.started = work.started or self._ledger.clock()
+            self._ledger.record(work, outcome, error)
 
 
 def _was_cancelled(task: Task) -> bool:

@@ -82,9 +82,8 @@ class WaitPolicy:
         if verdict.queued < earlier.queued or (verdict.queued and not earlier.queued):
             history.since, work.stuck = now, False
         # It was at its fetch both times, but has been given something in between.
-        if not (
-            work.is_at_work or (job and then and not verdict.periodic and job.was_fed_since(then))
-        ):
+        was_fed = job and then and not verdict.periodic and job.was_fed_since(then)
+        if not (work.is_at_work or was_fed):
             history.generation = None
             history.queued = max(history.queued, verdict.queued) if verdict.queued else 0
             return False
@@ -106,27 +105,20 @@ class WaitPolicy:
         """For what is at rest, or may be."""
         verdict, since = work.verdict, self._histories[work].since
         if self.last_chance:  # the lifespan's exit may just have told a loop to end
-            is_new = verdict.queued and not work.stuck
             is_asked = verdict.state is Answer.UNSURE and not verdict.queued and self.changed
-            return (
-                self._lap_by(work, self.changed or since, self.unsure_wait)
-                if is_new or is_asked
-                else now
-            )
+            if is_asked or (verdict.queued and not work.stuck):
+                return self._lap_by(work, self.changed or since, self.unsure_wait)
+            return now
         if verdict.queued:
             since = max(since, min(self._worked, self.owed_until + OVERTIME))
-            until = self._lap_by(
-                work, since, deadline - since if verdict.busy else self.unsure_wait
-            )
+            longest = deadline - since if verdict.busy else self.unsure_wait
+            until = self._lap_by(work, since, longest)
             is_short = verdict.period is not None and verdict.period <= self.unsure_wait
-            work.stuck = now >= until and (
-                is_short or (work.due is not None and work.due - (verdict.period or 0) >= since)
-            )
-            if verdict.has_app_code and (
-                is_short or (work.due is None and verdict.period in (None, math.inf))
-            ):
-                return max(until, since + self.unsure_wait)
-            return until
+            has_lapped = work.due is not None and work.due - (verdict.period or 0) >= since
+            work.stuck = now >= until and (is_short or has_lapped)
+            is_untimed = work.due is None and verdict.period in (None, math.inf)
+            may_wake = verdict.has_app_code and (is_short or is_untimed)
+            return max(until, since + self.unsure_wait) if may_wake else until
         if verdict.state is Answer.UNSURE and not verdict.awaits_exit:
             until = deadline if self._is_young(work, now) else since + self.unsure_wait
             return until if work.due is None or work.due < until else now

@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from lastcall.census.children import live_children
 from lastcall.census.ownership import is_app_file, note_installations
-from lastcall.census.stacks import real, thread_ids, thread_stacks
+from lastcall.census.stacks import real, thread_stacks
 from lastcall.census.verdicts import Born
 from lastcall.core.context import ONLOOKERS, Origin, origin_of, owns_process
 from lastcall.core.events import Event, PhaseBegan, WorkEnded
@@ -36,7 +36,7 @@ class Provenance:
         self._older: WeakSet[object] = WeakSet()
         self._older.update(threads := threading.enumerate())
         # An id serves again once its thread has ended, so it is kept only if nothing else tells.
-        self._older_raw = thread_ids().difference(each.ident for each in threads)
+        self._older_raw = thread_stacks().keys() - {each.ident for each in threads}
         self._of_startup: WeakSet[object] = WeakSet()
         self._calls_of_startup: set[tuple[int, object]] = set()
         if not self.alone:
@@ -90,10 +90,10 @@ class Provenance:
         origin = origin_of(member)
         return member not in self._older and origin is not None and self.is_ours(origin)
 
-    def of_task(self, task: asyncio.Task[Any], origin: Origin | None) -> Born:
+    def of_task(self, task: asyncio.Task[Any]) -> Born:
         if task in self._of_startup:
             return Born.STARTUP
-        return Born.REQUEST if origin and origin.tracked else Born.LATER
+        return Born.REQUEST if (origin := origin_of(task)) and origin.tracked else Born.LATER
 
     def of_call(self, thread: threading.Thread, frame: FrameType) -> Born:
         """A thread is known by its call, since one of a pool goes on to other calls."""

@@ -1,19 +1,28 @@
 """The rule's answer for a stack, with what only its variables can tell: what is queued for it."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 from types import FrameType
+from typing import Any
 
 from lastcall.census.apis import PAUSES, TAKES, Role
+from lastcall.census.asyncio_internals import sleep_of
 from lastcall.census.backlog import Backlog, Store, with_backlog
 from lastcall.census.flow import any_way, reach
 from lastcall.census.lap import made_in
 from lastcall.census.objects import size
+from lastcall.census.ownership import is_app
 from lastcall.census.place import Enclosing, Level, Place
 from lastcall.census.rule import Rule
 from lastcall.census.schedulers import schedulers_in, with_jobs
-from lastcall.census.stacks import real
+from lastcall.census.stacks import location, real
 from lastcall.census.verdicts import Answer, Born, Ending, Job, Loop, Verdict
+
+_READ_APART = 10  # of the stacks that are alike, the rest share the reading of the last of these
+# The future at which a task stands, the task, and the depth of the stack that is read.
+Standstill = tuple[asyncio.Future[Any], object, int]
 
 
 def read(frames: Sequence[FrameType], born: Born) -> Verdict:
@@ -21,8 +30,32 @@ def read(frames: Sequence[FrameType], born: Born) -> Verdict:
     return Reading(frames, born).verdict(frames)
 
 
-def loops_at(frame: FrameType) -> tuple[Loop, ...]:
-    return read([frame], Born.REQUEST).loops
+class Readings:
+    """Ten thousand tasks are suspended at a handful of places, so few of them are read."""
+
+    def __init__(self) -> None:
+        self._alike: defaultdict[object, list[Reading]] = defaultdict(list)
+        self._unmoved: dict[Standstill, Reading] = {}
+        self._helpers: dict[object, Reading] = {}  # a framework's are the same in every request
+
+    def begin_a_look(self) -> None:
+        self._alike.clear()
+        self._unmoved = {at: each for at, each in self._unmoved.items() if not at[0].done()}
+
+    def of(self, frames: Sequence[FrameType], born: Born, at: Standstill | None) -> "Reading":
+        if helper := self._helpers.get(key := (born, location(frames))):
+            return helper
+        alike = self._alike[key]
+        if len(alike) == _READ_APART and (depends_on := alike[-1].depends_on) is not None:
+            kinds = [id(type(each)) for each in frames[depends_on].f_locals.values()]
+            alike = self._alike[key, *kinds]
+        if len(alike) < _READ_APART:
+            alike.append((at and self._unmoved.get(at)) or Reading(frames, born))
+            if born is Born.REQUEST and not any(map(is_app, frames)):
+                self._helpers[key] = alike[-1]
+            elif at:
+                self._unmoved[at] = alike[-1]
+        return alike[-1]
 
 
 class Reading:
@@ -46,7 +79,7 @@ class Reading:
         works = bool(loop and for_the_app and (loop.works or loop.yields))
         periodic = works and place.wait in (*PAUSES, Role.QUEUE) and place.period is not None
         has_a_flag = loop and loop.level.app and loop.ending is Ending.FLAG
-        self.has_timeout = len(place.limits) > 1
+        self._is_asleep = place.wait is Role.SLEEP and len(place.limits) <= 1  # with no timeout
         # The frame whose objects may make another stack at this place a different matter.
         self.depends_on = loop.level.position if loop and loop.level.app and works else None
         self._base = Verdict(
@@ -72,6 +105,8 @@ class Reading:
         verdict, stores = self._base, self._stores
         if verdict.lasting:
             return verdict
+        if self._is_asleep and (sleep := sleep_of(frames[-1])):
+            verdict = verdict._replace(due=sleep[0], period=sleep[1], sleep=frames[-1])
         if self._open:
             verdict = verdict._replace(job=self._job(frames, self._open[0]))
         if frames != self._place.frames:

@@ -6,17 +6,16 @@ or thread. Joined again, the two stacks read as they would had the call been mad
 
 import asyncio
 import threading
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from lastcall.census import anyio_internals
 from lastcall.census.apis import Role
-from lastcall.census.asyncio_internals import TASKS, callbacks_of, members_of, sleep_of, timers_of
-from lastcall.census.reading import Reading
-from lastcall.census.stacks import describe, location, task_frames, thread_frames
+from lastcall.census.asyncio_internals import TASKS, callbacks_of, members_of, timers_of
+from lastcall.census.reading import Readings, Standstill
+from lastcall.census.stacks import describe, task_frames, thread_frames
 from lastcall.census.threads import ThreadWork, activities
 from lastcall.census.timers import judge_callback
 from lastcall.census.verdicts import IDLE, OWED, UNSURE, Answer, Born, Job, Verdict, worst_of
@@ -29,15 +28,6 @@ Member = Task | threading.Thread
 
 _MEMBERS: tuple[type[Member], ...] = (*TASKS, threading.Thread)
 _LEAVES = {"sleep", "Queue.get", "Event.wait"}  # the usual waits, told quickly
-_READ_APART = 10  # of the stacks that are alike, the rest share the reading of the last of these
-
-
-class Leaf(NamedTuple):
-    """A task or a thread that does not just wait for others, below those that wait for it."""
-
-    member: Member
-    frames: Sequence[FrameType]
-    verdict: Verdict
 
 
 class Snapshot:
@@ -48,18 +38,14 @@ class Snapshot:
         overrule: Callable[[Member], Verdict | None] = lambda member: None,
         *,
         heed_wakes: bool = True,
-        earlier: Mapping[object, Reading] | None = None,
+        readings: Readings | None = None,
     ) -> None:
-        """`earlier` is the `kept` of the last snapshot."""
-        self.kept: dict[object, Reading] = {}  # by a task and the future at which it stands still
-        self._earlier = earlier or {}
         self.verdicts: dict[Member, Verdict] = {}
         self._overrule = overrule
         self._heed_wakes = heed_wakes
         self._frames: dict[Member, Sequence[FrameType]] = {}
         self._awaited: dict[Member, Collection[object] | None] = {}
-        self._readings: dict[object, Reading] = {}
-        self._times_read: Counter[object] = Counter()
+        self._readings = readings or Readings()
 
     @cached_property
     def threads(self) -> dict[threading.Thread, ThreadWork]:
@@ -92,19 +78,6 @@ class Snapshot:
         worst = (each for each in self.children(member) if self.verdicts.get(each, IDLE).state)
         return [*self.frames(member), *next(map(self.down_to_the_work, worst), ())]
 
-    def leaves(self, tasks: Iterable[Task]) -> list[Leaf]:
-        """Of a request's tasks."""
-        alive = [task for task in tasks if not task.done()]
-        children = {child for task in alive for child in self.children(task)}
-        return [leaf for task in alive if task not in children for leaf in self._leaves(task, ())]
-
-    def _leaves(self, member: Member, above: Sequence[FrameType]) -> Iterator[Leaf]:
-        frames = [*above, *self.frames(member)]
-        for child in self.children(member):
-            yield from self._leaves(child, frames)
-        if not self.children(member):
-            yield Leaf(member, frames, self.judge(member, Born.REQUEST, above))
-
     def judge(self, member: Member, born: Born, above: Sequence[FrameType] = ()) -> Verdict:
         if (verdict := self.verdicts.get(member)) is None:
             self.verdicts[member] = OWED  # stands if tasks wait for each other in a circle
@@ -123,7 +96,7 @@ class Snapshot:
         if awaited := self._waits_for(member):
             return self._as_its_children(awaited, born, stack)
         future = awaited_by(member)
-        verdict = self._read(stack, born, (member, future, len(stack)) if future else None)
+        verdict = self._read(stack, born, (future, member, len(stack)) if future else None)
         is_a_timer = len(stack) == 1 and verdict.wait is Role.SLEEP and not verdict.has_app_code
         if is_a_timer and any(judge_callback(each, ()).busy for each in callbacks_of(member)):
             return verdict._replace(state=Answer.OWED, resting=False, lasting=False)
@@ -147,10 +120,10 @@ class Snapshot:
             tasks = [self.judge(each, born) for each in asyncio.all_tasks(activity.loop)]
             timers = [judge_callback(each.callback, each.args) for each in timers_of(activity.loop)]
             return worst_of(tasks + timers)
-        awaited = self._waits_for(thread)
-        verdict = (
-            self._as_its_children(awaited, born, stack) if awaited else self._read(stack, born)
-        )
+        if awaited := self._waits_for(thread):
+            verdict = self._as_its_children(awaited, born, stack)
+        else:
+            verdict = self._read(stack, born)
         if activity.result and verdict.busy:
             # An executor's thread is a loop too, whose laps are the calls that it is given.
             verdict = verdict._replace(job=verdict.job or Job(activity.result))
@@ -167,29 +140,10 @@ class Snapshot:
         )
         return worst._replace(has_cleanup=True, lasting=False)
 
-    def _reading(self, frames: Sequence[FrameType], born: Born, standstill: object) -> Reading:
-        """Ten thousand tasks are suspended at a handful of places, so few of them are read."""
-        key: object = born, location(frames)
-        reading = self._readings.get(key)
-        if reading and reading.depends_on is not None:
-            key = key, *[id(type(each)) for each in frames[reading.depends_on].f_locals.values()]
-            reading = self._readings.get(key)
-        if not reading:
-            reading = self._earlier.get(standstill) or Reading(frames, born)
-            self._times_read[key] += 1
-            if standstill:
-                self.kept[standstill] = reading
-            if self._times_read[key] >= _READ_APART:
-                self._readings[key] = reading
-        return reading
-
-    def _read(self, frames: Sequence[FrameType], born: Born, standstill: object = None) -> Verdict:
-        reading = self._reading(frames, born, standstill)
-        verdict = reading.verdict(frames)
-        is_asleep = not verdict.lasting and verdict.wait is Role.SLEEP and not reading.has_timeout
-        if is_asleep and (sleep := sleep_of(frames[-1])):
-            verdict = verdict._replace(due=sleep[0], period=sleep[1], sleep=frames[-1])
-        return verdict
+    def _read(
+        self, frames: Sequence[FrameType], born: Born, at: Standstill | None = None
+    ) -> Verdict:
+        return self._readings.of(frames, born, at).verdict(frames)
 
     def _waits_for(self, member: Member) -> Collection[object] | None:
         """The tasks, threads and plain futures that are not done, if it waits for such."""

@@ -4,10 +4,12 @@ import asyncio
 import gc
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, cast
+
+from lastcall.census.asyncio_internals import TASKS
 
 _DEEPEST = 40
 _WRAPPERS = ("async_generator_", "coroutine_wrapper", "anext_awaitable")
@@ -21,10 +23,6 @@ class FrameCopy:
         self.frame, self.f_code, self.f_globals = frame, frame.f_code, frame.f_globals
         self.f_lasti, self.f_lineno = frame.f_lasti if offset is None else offset, frame.f_lineno
         self.f_locals = dict(frame.f_locals)
-
-
-def copies(frames: Iterable[FrameType]) -> list[FrameType]:
-    return cast(list[FrameType], [*map(FrameCopy, frames)])
 
 
 def real(frame: Any) -> Any:
@@ -76,11 +74,6 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def thread_ids() -> set[int]:
-    with collector_paused():
-        return set(sys._current_frames())
-
-
 def thread_frames(thread: threading.Thread) -> list[FrameType]:
     with collector_paused():
         return frames_above(sys._current_frames().get(thread.ident or 0))
@@ -110,6 +103,19 @@ def describe(frames: Iterable[FrameType]) -> tuple[str, ...]:
         f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_qualname}"
         for frame in list(frames)[-_DEEPEST:]
     )
+
+
+def stack_at(member: object) -> tuple[str, ...]:
+    """Of a task or a thread."""
+    if isinstance(member, threading.Thread):
+        return describe(thread_frames(member))
+    return describe(task_frames(member)) if isinstance(member, TASKS) else ()
+
+
+def variable_in(tasks: Iterable[asyncio.Task[Any]], functions: Container[str], name: str) -> Any:
+    """The value of a variable in one of a library's functions, if a task is suspended there."""
+    frames = (each for task in tasks for each in task_frames(task))
+    return next((e.f_locals.get(name) for e in frames if e.f_code.co_qualname in functions), None)
 
 
 def starter() -> str | None:

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary, ref
 from lastcall.census.background import Background
 from lastcall.census.provenance import Provenance
 from lastcall.census.snapshot import stack_of
-from lastcall.census.stacks import describe, task_frames, thread_frames
+from lastcall.census.stacks import stack_at
 from lastcall.census.survey import Survey
 from lastcall.census.verdicts import Answer
 from lastcall.core.backlogs import Backlog
@@ -126,11 +126,8 @@ class Status:
         if not self._settings or self._runtime.loop.is_closed():
             return
         # A new survey, so that no task is kept alive until the next look.
-        survey, now, look = (
-            Survey(self._runtime, self._settings),
-            self._runtime.clock(),
-            Look([], []),
-        )
+        survey = Survey(self._runtime, self._settings)
+        now, look = self._runtime.clock(), Look([], [])
         earlier, self._others_seen = self._others_seen, {}
         try:
             yield from survey.steps()
@@ -138,20 +135,15 @@ class Status:
             logger.debug("The census failed", exc_info=True)
             look.busy.append(Item(Phase.TASKS, "work that could not be read", now))
         for work in survey.known.values():
-            if member := work.task or work.thread:
+            if member := work.member:
                 since = self._first_seen.setdefault(member, now)
             else:
                 key = work.pid or id(work.timer)
                 since = self._others_seen[key] = earlier.get(key, now)
             state = work.verdict.state
             if work.listed or (state and work.thread):  # else it is lastcall's, or a spare thread
-                item = Item(
-                    Phase.TASKS,
-                    work.name,
-                    since,
-                    ref(member) if member else None,
-                    unsure=state is Answer.UNSURE,
-                )
+                held, unsure = ref(member) if member else None, state is Answer.UNSURE
+                item = Item(Phase.TASKS, work.name, since, held, unsure=unsure)
                 (look.busy if state else look.idle).append(item)
             yield
         for items in look:
@@ -187,7 +179,7 @@ class Status:
         since = min(asked, self._due)
         blocked: dict[str, Any] = {"seconds": round(runtime.clock() - since, 3)}
         if stacks:
-            blocked["stack"] = describe(thread_frames(threading.main_thread()))
+            blocked["stack"] = stack_at(threading.main_thread())
         for _ in self._steps():
             pass
         return {**self._describe(stacks), "blocked": blocked}
@@ -230,25 +222,14 @@ def _bounded(items: list[Item]) -> list[Item]:
 
 
 def _entry(item: Item, state: str, now: float, stacks: bool) -> dict[str, Any]:
-    entry: dict[str, Any] = {
-        "kind": item.kind,
-        "name": redact(item.name),
-        "state": "unsure" if item.unsure else state,
-    }
+    state = "unsure" if item.unsure else state
+    entry: dict[str, Any] = {"kind": item.kind, "name": redact(item.name), "state": state}
     entry["seconds"] = round(max(0.0, now - item.since), 3)
     if item.many > 1:
         entry["count"] = item.many
     if stacks:
         entry["stack"] = ()
         with suppress(Exception):  # it may be running, or ending, in another thread
-            entry["stack"] = _stack(item.work)
+            work = item.work
+            entry["stack"] = stack_of(work) if isinstance(work, Work) else stack_at(work and work())
     return entry
-
-
-def _stack(work: Work | ref[Any] | None) -> tuple[str, ...]:
-    if isinstance(work, Work):
-        return stack_of(work)
-    member = work and work()
-    if isinstance(member, threading.Thread):
-        return describe(thread_frames(member))
-    return describe(task_frames(member) if member else ())

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Iterator
-from itertools import islice
 from types import CoroutineType, MethodType
 from typing import Any
 
@@ -12,7 +11,7 @@ from lastcall.census.background import Background, background_task
 from lastcall.census.children import age_of, is_a_worker, live_children, state_of
 from lastcall.census.ownership import is_app
 from lastcall.census.provenance import Provenance, compiled_name
-from lastcall.census.reading import Reading
+from lastcall.census.reading import Readings
 from lastcall.census.snapshot import Member, Snapshot
 from lastcall.census.stacks import collector_paused, task_frames
 from lastcall.census.tally import Tally
@@ -27,6 +26,8 @@ from lastcall.core.phases import Phase
 from lastcall.core.runtime import Runtime
 from lastcall.core.settings import DrainSettings
 
+_DEEPEST = 20  # tasks may wait for each other in a circle
+
 
 class Survey:
     def __init__(self, runtime: Runtime, settings: DrainSettings) -> None:
@@ -35,7 +36,7 @@ class Survey:
         self.known: dict[object, Background] = {}
         self.tally = Tally()
         self._runtime = runtime
-        self._kept: dict[object, Reading] = {}
+        self._readings = Readings()
         self._always = compile_globs(settings.wait_tasks)
         self._never = compile_globs(settings.ignore_tasks)
         self._has_globs = bool(settings.wait_tasks or settings.ignore_tasks)
@@ -50,8 +51,8 @@ class Survey:
 
     def steps(self) -> Iterator[None]:
         """A look in small pieces, for a caller that lets the loop turn between them."""
-        runtime, snapshot = self._runtime, Snapshot(self.overrule, earlier=self._kept)
-        self._kept = snapshot.kept
+        self._readings.begin_a_look()
+        runtime, snapshot = self._runtime, Snapshot(self.overrule, readings=self._readings)
         earlier, self.known, self.parents = self.known, {}, {}
         of_checks = runtime.part(Checks).parts()
         spoken_for = self._spoken_for(snapshot, of_checks)
@@ -78,23 +79,24 @@ class Survey:
                 members.append(member)
             yield
         for onlooker in ONLOOKERS.copy():
-            waiting: Member | None = onlooker
-            while waiting := self.parents.pop(waiting, None):  # type: ignore[arg-type]
+            for waiting in self._lineage(onlooker)[1:]:
                 self.known.pop(waiting, None)
         # Parents come first, so that each child is read below its own.
-        for member in sorted(members, key=self._depth) if self.parents else members:
+        if self.parents:
+            members.sort(key=lambda each: len(self._lineage(each)))
+        for member in members:
             if work := self.known.get(member):
                 self._judge(member, work, snapshot)
                 yield
         yield from self._add_timers(earlier)
         self._add_children(earlier, snapshot, of_checks)
 
-    def _depth(self, member: Member, most: int = 20) -> int:
-        return (
-            1 + self._depth(self.parents[member], most - 1)
-            if member in self.parents and most
-            else 0
-        )
+    def _lineage(self, member: Member) -> list[Member]:
+        """It, and those that wait for it."""
+        found = [member]
+        while len(found) < _DEEPEST and (parent := self.parents.get(found[-1])):
+            found.append(parent)
+        return found
 
     def _judge(self, member: Member, work: Background, snapshot: Snapshot) -> None:
         work.verdict = verdict = snapshot.judge(member, work.born)
@@ -119,7 +121,7 @@ class Survey:
         return self._has_globs and any(map(self._always.match, work.names))
 
     def overrule(self, member: Member) -> Verdict | None:
-        for each in islice(self._with_parents(member), 20) if self._has_globs else ():
+        for each in self._lineage(member) if self._has_globs else ():
             if (work := self.known.get(each)) and (verdict := self._by_globs(work)):
                 return verdict
         if self.provenance.services and isinstance(member, TASKS):
@@ -128,13 +130,12 @@ class Survey:
             return IDLE if is_service and not any(map(is_app, task_frames(member))) else None
         return None
 
-    def _with_parents(self, member: Member | None) -> Iterator[Member]:
-        while member:
-            yield member
-            member = self.parents.get(member)
-
     def _by_globs(self, work: Background) -> Verdict | None:
         return OWED if self.is_wanted(work) else IDLE if self.is_ignored(work) else None
+
+    def has_a_parent(self, work: Background) -> bool:
+        """One that is in the census too, and speaks for it."""
+        return work.member in self.parents and self.parents[work.member] in self.known
 
     def _spoken_for(self, snapshot: Snapshot, of_checks: set[object]) -> set[object]:
         """Work in the ledgers, and whatever belongs to a request, a check or abandoned work."""
@@ -155,9 +156,8 @@ class Survey:
         if not isinstance(member, threading.Thread):
             if not work:
                 work = background_task(member, snapshot.frames(member))
-                context = context_of(member)
-                work.born = self.provenance.of_task(member, context.get(ORIGIN))
-                work.began = context.get(BEGAN)
+                work.born = self.provenance.of_task(member)
+                work.began = context_of(member).get(BEGAN)
             work.awaited = None
             return work
         activity, work = snapshot.threads[member], work or Background()
@@ -204,9 +204,8 @@ class Survey:
                 work.names, work.born = (work.name,), Born.STARTUP if older else Born.LATER
                 state = state_of(pid)
                 if older:  # a sidecar, unless it is a worker of the app's that is in mid-job
-                    state = (
-                        Answer.UNSURE if state is Answer.OWED and is_a_worker(pid) else Answer.IDLE
-                    )
+                    is_in_mid_job = state is Answer.OWED and is_a_worker(pid)
+                    state = Answer.UNSURE if is_in_mid_job else Answer.IDLE
                 work.verdict = self._by_globs(work) or Verdict(state)
 
     def _by_our_clock(self, loop_time: float) -> float:

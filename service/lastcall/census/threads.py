@@ -18,7 +18,7 @@ from lastcall.census import anyio_internals
 from lastcall.census.objects import is_a
 from lastcall.census.ownership import is_app, is_lastcall, is_primitive
 from lastcall.census.scope import Scope
-from lastcall.census.stacks import copies, thread_stacks
+from lastcall.census.stacks import FrameCopy, thread_stacks
 from lastcall.census.timers import judge_callback
 from lastcall.census.verdicts import IDLE, OWED, UNSURE, Job, Verdict, worst_of
 from lastcall.core.calls import name_of
@@ -58,7 +58,8 @@ _raw: WeakValueDictionary[int, RawThread] = WeakValueDictionary()
 def activities() -> dict[threading.Thread, ThreadWork]:
     known, found = {thread.ident: thread for thread in threading.enumerate()}, {}
     others = (each for each in thread_stacks().items() if each[0] != threading.get_ident())
-    for ident, frames in [(ident, copies(stack)) for ident, stack in others]:
+    stacks: dict[int, Any] = {ident: [*map(FrameCopy, stack)] for ident, stack in others}
+    for ident, frames in stacks.items():
         thread = known.get(ident) or _raw.get(ident) or _raw.setdefault(ident, RawThread(ident))
         try:
             if not _is_own(thread, frames):
