@@ -1,6 +1,6 @@
 """What is waiting in memory for a loop: in the queues and buffers that its lap empties."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby, islice
@@ -19,6 +19,7 @@ from lastcall.census.verdicts import Answer, Verdict
 _DEEPEST = 2  # what is emptied further down than this may only be tidied up
 _MOST_KINDS = 10  # of the items of one collection
 _BUILT = ("comprehension", "function")
+_NO_WAIT = ("get_nowait", "receive_nowait")
 _OF_A_LOOP = ("next", "unpacked")
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -97,7 +98,7 @@ def with_backlog(
 
 
 class Backlog:
-    def __init__(self, scope: Scope, lap: Sequence[Step], now: Step) -> None:
+    def __init__(self, scope: Scope, lap: Collection[Step], now: Step) -> None:
         self._scope, self._own, self._now = scope, lap, now
 
     @cached_property
@@ -129,11 +130,8 @@ class Backlog:
                     store = store._replace(sure=sure, by_the_way=by_the_way)
                     found.append(self._with_last_code(store) if role is Role.CLEAR else store)
         found += self._marks()
-        return (
-            found
-            if found and does_work(self._scope, self._own)
-            else [each for each in found if each.sure]
-        )
+        works = found and does_work(self._scope, self._own)
+        return [each for each in found if works or each.sure]
 
     def _marks(self) -> Iterator[Store]:
         """Numbers that say how far the loop has got with something that others change."""
@@ -145,27 +143,25 @@ class Backlog:
                 continue
             tests = (each for each in scope.flow.steps if each.kind in ("branch", "iter"))
             is_tested = any(mark in each.expr.walk() for each in tests)
-            is_kept = mark.kind != "name" or (
-                scope is self._scope and scope.flow.is_needed(mark.value, self._now)
-            )
+            is_kept = mark.kind != "name" or self._is_kept(scope, mark)
             if is_tested and is_kept and len([*self._fills(scope, mark)]) == 1:
                 yield Store(scope, mark, sure=False, goal=goal)
+
+    def _is_kept(self, scope: Scope, variable: Expr) -> bool:
+        """Or it is made afresh in each lap."""
+        return scope is self._scope and scope.flow.is_needed(variable.value, self._now)
 
     def _store(self, scope: Scope, step: Step, role: Role, expr: Expr) -> Store | None:
         inner, source = scope.source(expr)
         is_local = source.kind == "name" and source.value not in inner.code.co_freevars
-        if is_local and not (
-            inner is self._scope and inner.flow.is_needed(source.value, self._now)
-        ):
-            return None  # it is made afresh in each lap
+        if is_local and not self._is_kept(inner, source):
+            return None
         if size(scope.value(expr)) is None and step.expr != Expr("const"):
             return None
         maybe = Store(scope, expr, sure=False, by_the_way=True)
         fills = list(self._fills(scope, expr))
         # A pool gets back all that is taken from it, and an outbox only what could not be sent.
-        is_put_back = any(
-            inner is scope and not _can_skip(scope, step, fill) for inner, fill in fills
-        )
+        is_put_back = any(at is scope and not _can_skip(scope, step, fill) for at, fill in fills)
         if role is Role.QUEUE and scope is self._scope and not is_put_back:
             return Store(scope, expr, sure=True)
         if fills and role is not Role.DROP:  # or it is a cache
@@ -182,12 +178,8 @@ class Backlog:
             steps = scope.flow.computing(step.expr) if step.kind == "store" else next(tied, ())
             return maybe if does_work(scope, steps) else None
         store = Store(scope, expr, sure=False)
-        readers = [
-            (inner, each)
-            for inner, each in self._steps
-            if each is not step and _reads(inner, each, scope, expr)
-        ]
-        if any(each.kind != "branch" for _, each in readers):
+        readers = [e for inner, e in self._steps if e is not step and _reads(inner, e, scope, expr)]
+        if any(each.kind != "branch" for each in readers):
             return store._replace(sure=not store.is_a_flag)
         return store if readers and size(scope.value(expr)) is not None else None
 
@@ -250,12 +242,11 @@ def _of_each_item(scope: Scope, head: Step) -> Iterator[Store]:
     while (step := last.after[0]).target.kind == "name" and head.expr in step.expr.walk():
         last = step  # as `rows` in `for key, rows in buffers.items()`
     body = reach(last.after, any_way, [head])
-    steps = [each for each in scope.flow.steps if each in body and each in cycles[0].steps]
+    steps = [each for each in cycles[0].steps if each in body]
     items = sorted(scope.items(last.expr) if last is not head else (), key=_kind)
     for _, alike in islice(groupby(items, _kind), _MOST_KINDS):
-        each = _Each(
-            {last.target.value: (first := next(alike))}, last.target.value, [first, *alike]
-        )
+        name, first = last.target.value, next(alike)
+        each = _Each({name: first}, name, [first, *alike])
         for store in Backlog(scope.given(each.variables), steps, last.after[0]).named_stores():
             if callable(first) or _root(store.scope, store.expr) == last.target:
                 yield store._replace(each=each)
@@ -280,10 +271,7 @@ def _root(scope: Scope, expr: Expr) -> Expr:
 def _removals(scope: Scope, step: Step) -> Iterator[tuple[Role, Expr]]:
     action, target = scope.action(step.expr), step.target
     if step.kind == "call" and action.role in (Role.QUEUE, Role.POP, Role.DROP, Role.CLEAR):
-        is_queue = action.role is Role.POP and action.call.parts[0].value in (
-            "get_nowait",
-            "receive_nowait",
-        )
+        is_queue = action.role is Role.POP and action.call.parts[0].value in _NO_WAIT
         yield Role.QUEUE if is_queue else action.role, action.owner
     elif step.kind == "next" and step.awaited:
         yield Role.QUEUE, step.expr.parts[0]

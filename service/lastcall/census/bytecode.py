@@ -130,9 +130,8 @@ class Decoder:
             if awaited.kind not in ("call", "next", "entered") or self._last.kind == "label":
                 self._emit("await", awaited)
             self._last.awaited = True
-            self._last.after = [
-                self._label(value, stack[:-1] + [awaited] * (1 + self._effect(jump=True)))
-            ]
+            results = [awaited] * (1 + self._effect(jump=True))
+            self._last.after = [self._label(value, stack[:-1] + results)]
         elif name in ("FOR_ITER", "GET_ANEXT"):
             if stack[-2:-1] == [Expr("empty")]:  # from Python 3.12, a comprehension is inline
                 stack[-2] = Expr("comprehension", None, (stack[-1],))
@@ -181,10 +180,8 @@ class Decoder:
             self._emit("with", manager[0])
             stack += [Expr("leave", None, manager), Expr("entered", None, manager)]
         elif name == "LOAD_SPECIAL":
-            stack += [
-                Expr("leave" if "exit" in self._op.argrepr else "with", None, self._pop(1)),
-                _NULL,
-            ]
+            kind = "leave" if "exit" in self._op.argrepr else "with"
+            stack += [Expr(kind, None, self._pop(1)), _NULL]
         elif name == "KW_NAMES":
             self._keywords = self._code.co_consts[arg]
         elif name == "COPY":
@@ -214,16 +211,13 @@ class Decoder:
             stack.append(Expr("empty"))
         elif name.startswith("UNPACK_"):
             whole = stack.pop()
-            is_tuple = whole.kind == "tuple" and len(whole.parts) == effect + 1
-            stack += (
-                whole.parts[::-1]
-                if is_tuple
-                else [Expr("unpacked", None, (whole,)), *[Expr("other", None, (whole,))] * effect]
-            )
+            if whole.kind == "tuple" and len(whole.parts) == effect + 1:
+                stack += whole.parts[::-1]
+            else:
+                stack += [Expr(kind, None, (whole,)) for kind in ("unpacked", *["other"] * effect)]
         elif name == "WITH_EXCEPT_START":
-            stack.append(
-                Expr("catch", "with", next(e for e in stack[::-1] if e.kind == "leave").parts)
-            )
+            manager = next(each for each in stack[::-1] if each.kind == "leave")
+            stack.append(Expr("catch", "with", manager.parts))
         elif name == "CHECK_EXC_MATCH":
             stack.append(Expr("catch", None, self._pop(1)))
         elif effect > 0:

@@ -15,9 +15,9 @@ _QUIET = (Role.PURE, Role.CLOCK, Role.STOPPED, Role.TIMEOUT, Role.ENDLESS)
 _IN_MEMORY = (*_QUIET, Role.DROP, Role.CLEAR, Role.POP)
 
 
-def does_work(scope: Scope, steps: Iterable[Step]) -> bool:
-    """Whether they do more than wait, log, assign and forget."""
-    for inner, step in scope.walk(steps):
+def does_work(scope: Scope, steps: Iterable[Step] | None = None) -> bool:
+    """Whether they, or else all of its steps, do more than wait, log, assign and forget."""
+    for inner, step in scope.walk(scope.flow.steps if steps is None else steps):
         if step.kind == "yield":
             return True
         if step.kind == "call" and not (action := inner.action(step.expr)).helper:

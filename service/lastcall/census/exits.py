@@ -2,7 +2,6 @@
 
 import sys
 from asyncio import CancelledError
-from collections.abc import Mapping
 from functools import cached_property
 from types import CodeType
 
@@ -19,50 +18,44 @@ from lastcall.core.token import StopToken
 _NEVER_USED_UP = (Role.SLEEP, Role.PURE, Role.CLOCK, Role.PRINT, Role.REPLY)
 _FURTHEST = 3
 _CHANGES = (Role.SET, Role.ADD, Role.POP, Role.DROP, Role.CLEAR, Role.QUEUE)
+_PLACES = ("name", "global", "attr", "item")
+Again = dict[Step, Ending]
 
 
 class Exits:
-    """With no cycle, the loop is a function that `again` starts anew."""
+    """The whole of a function is a loop too, if the steps in `again` start it anew."""
 
     def __init__(
-        self,
-        scope: Scope,
-        cycle: Cycle | None,
-        *,
-        fetch: Step | None = None,
-        again: Mapping[Step, Ending] | None = None,
+        self, scope: Scope, cycle: Cycle, *, fetch: Step | None = None, again: Again | None = None
     ) -> None:
         """`fetch` is a step that is known to wait for an item, whatever it calls."""
-        self._scope, self._cycle, self._fetch, self._again = scope, cycle, fetch, again or {}
-        self._steps = [each for each in scope.flow.steps if not cycle or each in cycle.steps]
+        self._scope, self.cycle, self._fetch, self._steps = scope, cycle, fetch, cycle.steps
+        self._again = again or {}
         self._eases: dict[tuple[Scope, Expr], Ending] = {}
         self._open: set[tuple[int, Expr]] = set()
         self.reads_an_item = False  # an exit depends on what is in one, and not on a marker
 
     def ending(self, source: Ending | None = None) -> Ending:
         """`source` says when a `for` loop runs out of items, if that is known."""
-        flow, cycle = self._scope.flow, self._cycle
+        flow, head = self._scope.flow, self.cycle.head
         ends: dict[Step, Ending] = dict.fromkeys(self._steps, Ending.NEVER)
 
         def onward(step: Step) -> Ending:
-            if cycle and step is cycle.head:
+            if step is head:
                 return Ending.NEVER
             if step in self._again:
                 return min(self._again[step], ends[step])
             if step in ends:
                 return ends[step]
-            only_raises = not any(
-                each.kind == "return" or flow.cycles_at(each) for each in reach([step], normal)
-            )
-            return Ending.NEVER if only_raises else Ending.SELF
+            goes_on = any(e.kind == "return" or flow.cycles_at(e) for e in reach([step], normal))
+            return Ending.SELF if goes_on else Ending.NEVER  # or it only raises
 
-        head, earlier = cycle.head if cycle else flow.entry, None
+        earlier = None
         while ends != earlier:
             earlier = ends.copy()
             for step in reversed(self._steps):
-                ways = [*map(onward, step.after)] or [
-                    Ending.SELF if step.kind == "return" else Ending.NEVER
-                ]
+                last = Ending.SELF if step.kind == "return" else Ending.NEVER
+                ways = [*map(onward, step.after)] or [last]
                 low, high = min(ways), max(ways)
                 if low < high:
                     known = source if step is head and step.kind == "next" else None
@@ -75,42 +68,29 @@ class Exits:
 
     @property
     def has_a_flag(self) -> bool:
-        head = self._cycle and self._cycle.head
-        tests = [
-            each
-            for each in self._steps
-            if each.kind == "branch" and head and each.line == head.line
-        ]
-        leaving = (each for each in tests if not all(map(self._steps.__contains__, each.after)))
-        return any(self._choice(each) <= Ending.FLAG for each in leaving) and not self._is_a_retry
+        """Whether its own test is one that somebody else decides.
 
-    @property
-    def _is_a_retry(self) -> bool:
-        """Whether it ends as soon as some work has succeeded, as with `if await send(): break`."""
-        tests = (each for each in self._steps if each.kind == "branch")
-        calls = (each.expr for each in tests if each.after[0] not in self._steps)
-        return any(
-            does_work(self._scope, [Step("call", each)]) for each in calls if each.kind == "call"
-        )
+        It is no such loop if it ends when some work has succeeded, as in `if await send(): break`.
+        """
+        tests, inside = self.cycle.each("branch"), self._steps.__contains__
+        own = (e for e in tests if e.line == self.cycle.head.line and not all(map(inside, e.after)))
+        calls = (e.expr for e in tests if e.expr.kind == "call" and not inside(e.after[0]))
+        is_a_retry = does_work(self._scope, [Step("call", each) for each in calls])
+        return any(self._choice(each) <= Ending.FLAG for each in own) and not is_a_retry
 
     def _timed(self, step: Step, usual: Ending, caught: Ending) -> Ending:
         """A wait that may time out is a choice, as `if await wait_for(stop.wait(), 5)` would be."""
         role = self._scope.action(step.expr).role
-        if usual > caught:  # as in `try: await wait_for(stop.wait(), 5); break`
-            is_a_wait = role in (*TAKES, Role.EVENT, Role.POP)
-            return (
-                max(caught, min(usual, self._ease(self._scope, step.expr))) if is_a_wait else usual
-            )
-        return usual if role in _NEVER_USED_UP else max(usual, min(caught, Ending.INPUT))
+        if usual <= caught:
+            return usual if role in _NEVER_USED_UP else max(usual, min(caught, Ending.INPUT))
+        if role in (*TAKES, Role.EVENT, Role.POP):  # as in `try: await wait_for(...); break`
+            return max(caught, min(usual, self._ease(self._scope, step.expr)))
+        return usual
 
     def _choice(self, step: Step) -> Ending:
-        if step.expr.kind == "catch":
-            return Ending.NEVER
-        return (
-            source_of(self._scope, step)
-            if step.kind == "next"
-            else self._ease(self._scope, step.expr)
-        )
+        if step.kind == "next":
+            return source_of(self._scope, step)
+        return Ending.NEVER if step.expr.kind == "catch" else self._ease(self._scope, step.expr)
 
     @cached_property
     def _changes(self) -> list[tuple[Scope, Expr, Step]]:
@@ -139,9 +119,9 @@ class Exits:
 
     def _is_carried(self, scope: Scope, variable: Expr) -> bool:
         """From one lap to the next, unlike `item` in `item = take(); item = item.data`."""
-        if variable.kind == "name" and scope is self._scope and self._cycle:
+        if variable.kind == "name" and scope is self._scope and self.cycle.is_a_loop:
             is_shared = variable.value in (*scope.code.co_freevars, *scope.code.co_cellvars)
-            return is_shared or scope.flow.is_needed(variable.value, self._cycle.head)
+            return is_shared or scope.flow.is_needed(variable.value, self.cycle.head)
         return variable.kind in ("name", "attr", "global")
 
     def _of_a_call(self, scope: Scope, call: Expr) -> Ending:
@@ -150,33 +130,25 @@ class Exits:
             return Ending.NEVER
         if role in (*TAKES, Role.POP) or (self._fetch and call == self._fetch.expr):
             return Ending.INPUT
-        if helper and not does_work(
-            helper, helper.flow.steps
-        ):  # it is no more than a test with a name
+        if helper and not does_work(helper):  # it is no more than a test with a name
             tests = (each.expr for each in helper.flow.steps if each.kind in ("branch", "return"))
-            return min(
-                Ending.RESULT,
-                max((self._ease(helper, each) for each in tests), default=Ending.NEVER),
-            )
+            eases = (self._ease(helper, each) for each in tests)
+            return min(Ending.RESULT, max(eases, default=Ending.NEVER))
         if role in (Role.PURE, Role.EVENT, Role.SLEEP):
             return max(self._ease(scope, each) for each in (owner, *call.parts[1:]))
         return Ending.RESULT
 
     def _of_data(self, scope: Scope, test: Expr) -> Ending:
         if test.kind == "next":
-            return (
-                Ending.SELF
-                if test.parts[0].kind == "call" and scope.action(test.parts[0]).role is Role.ENDLESS
-                else Ending.INPUT
-            )
+            return Ending.SELF if scope.action(test.parts[0]).role is Role.ENDLESS else Ending.INPUT
         if test.kind == "attr" and is_a(scope.value(test.parts[0]), StopToken):
             return Ending.NEVER
         ease = max((self._ease(scope, each) for each in test.parts), default=Ending.NEVER)
-        if test.kind not in ("name", "global", "attr", "item"):
+        if test.kind not in _PLACES:
             return ease
         self.reads_an_item |= ease is Ending.INPUT
         is_parameter = test.value in scope.code.co_varnames[: scope.code.co_argcount]
-        if is_parameter and not self._cycle and type(scope.value(test)) is int:
+        if is_parameter and not self.cycle.is_a_loop and type(scope.value(test)) is int:
             return Ending.SELF  # as in `retry(tries - 1)`
         changes = [
             self._ease(inner, step.expr)
@@ -185,24 +157,22 @@ class Exits:
             for inner, target, step in self._changes
             if is_same(inner, target, scope, test) and not _resets_a_count(step)
         ]
-        if test.kind == "name" and scope is not self._scope and not changes:
-            return self._ease(*scope.source(test)) if scope.source(test)[1] != test else Ending.FLAG
-        return (
-            max([ease, *changes])
-            if changes and test.kind == "name"
-            else max(ease, Ending.FLAG, *changes)
-        )
+        if test.kind == "name" and changes:
+            return max(changes)
+        if test.kind == "name" and scope is not self._scope and scope.source(test)[1] != test:
+            return self._ease(*scope.source(test))
+        return max(ease, Ending.FLAG, *changes)
 
 
-def starts_again(scope: Scope, code: CodeType) -> dict[Step, Ending]:
+def starts_again(scope: Scope, code: CodeType) -> Again:
     """The steps that call `code` or have it called later, and what it takes for each not to."""
     found = {}
-    for step in scope.flow.steps:
-        helper = scope.action(step.expr).helper if step.kind == "call" else None
+    for step in scope.flow.whole.each("call"):
+        helper = scope.action(step.expr).helper
         if helper and helper.code is code:
             found[step] = Ending.NEVER
         elif helper and helper.depth < _FURTHEST and (inner := starts_again(helper, code)):
-            found[step] = Exits(helper, None, again=inner).ending()
+            found[step] = Exits(helper, helper.flow.whole, again=inner).ending()
     return found
 
 
@@ -251,29 +221,19 @@ def source_of(scope: Scope, step: Step) -> Ending:
     if role is Role.ENDLESS or (role is Role.FETCH and step.awaited):
         return Ending.NEVER
     if (helper := inner.action(source).helper) and helper.flow.is_generator and not step.awaited:
-        yielding = (e for e in helper.flow.cycles if any(each.kind == "yield" for each in e.steps))
+        yielding = (e for e in helper.flow.cycles if e.each("yield"))
         return min((Exits(helper, each).ending() for each in yielding), default=Ending.SELF)
-    has_a_marker = (
-        source.kind == "call" and inner.value(source.parts[0]) is iter and len(source.parts) == 3
-    )
+    has_a_marker = len(source.parts) == 3 and inner.value(source.parts[0]) is iter
     return Ending.INPUT if step.awaited or has_a_marker else Ending.SELF
 
 
 def is_same(scope: Scope, expr: Expr, other_scope: Scope, other: Expr) -> bool:
     """Whether two expressions name the same variable or attribute."""
-    if expr.kind == other.kind == "name" and scope is other_scope and expr == other:
+    if scope is other_scope and expr == other and expr.kind in _PLACES:
         return True
     (scope, expr), (other_scope, other) = scope.source(expr), other_scope.source(other)
-    if expr[:2] != other[:2] or expr.kind not in ("name", "global", "attr", "item"):
+    if expr[:2] != other[:2] or expr.kind not in _PLACES:
         return False
-    if expr.kind == "name":
-        return scope is other_scope or expr.value in (
-            *scope.code.co_freevars,
-            *other_scope.code.co_freevars,
-        )
-    if expr.kind == "global":
-        return scope.module is other_scope.module
-    pairs = zip(map(scope.value, expr.parts), map(other_scope.value, other.parts), strict=True)
-    return all(one is another and one is not UNKNOWN for one, another in pairs) or (
-        scope is other_scope and expr == other
-    )
+    values = map(scope.value, expr.parts or [expr]), map(other_scope.value, other.parts or [other])
+    is_alike = all(a is b and a is not UNKNOWN for a, b in zip(*values, strict=True))
+    return is_alike or (scope is other_scope and expr == other)

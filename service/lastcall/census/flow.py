@@ -12,8 +12,17 @@ from lastcall.census.bytecode import Decoder, Expr, Step
 
 
 class Cycle(NamedTuple):
+    """A loop, or else the whole of a function, which is one lap from its entry."""
+
     head: Step
-    steps: frozenset[Step]
+    steps: dict[Step, None]  # in the order of the code
+
+    @property
+    def is_a_loop(self) -> bool:
+        return self.head.kind != "entry"
+
+    def each(self, kind: str) -> list[Step]:
+        return [step for step in self.steps if step.kind == kind]
 
 
 def normal(step: Step) -> list[Step]:
@@ -50,6 +59,7 @@ class Flow:
         self.is_generator = bool(code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR))
         same = _simplify(self.entry)
         self.steps = sorted(reach([self.entry], any_way), key=lambda step: step.offset)
+        self.whole = Cycle(self.entry, dict.fromkeys(self.steps))
         self.on_error = set(self.steps) - reach([self.entry], normal)
         self._offsets = sorted(decoded.at)
         self._at = [same(decoded.at[offset]) for offset in self._offsets]
@@ -71,17 +81,16 @@ class Flow:
             if len(self._sources[head]) > 1:
                 outside = reach([self.entry], any_way, [head])
                 if ends := [each for each in self._sources[head] if each not in outside]:
-                    inside = reach(ends, self._sources.__getitem__, [head])
-                    found.append(Cycle(head, frozenset({head, *inside})))
+                    inside = {head, *reach(ends, self._sources.__getitem__, [head])}
+                    found.append(Cycle(head, {e: None for e in self.steps if e in inside}))
         return sorted(found, key=lambda cycle: len(cycle.steps))
 
     def cycles_at(self, step: Step) -> list[Cycle]:
         return [cycle for cycle in self.cycles if step in cycle.steps]
 
-    def before(self, step: Step, cycle: Cycle | None) -> set[Step]:
+    def before(self, step: Step, cycle: Cycle) -> set[Step]:
         """What may have run in this lap, or in this call, on the way to `step`."""
-        head = cycle.head if cycle else self.entry
-        return reach([step], lambda each: () if each is head else self._sources[each]) - {step}
+        return reach([step], lambda e: () if e is cycle.head else self._sources[e]) - {step}
 
     def computing(self, expr: Expr) -> list[Step]:
         """The calls that give an expression its value."""
@@ -93,10 +102,8 @@ class Flow:
     def tied_to(self, step: Step, cycle: Cycle) -> set[Step]:
         """What runs only in those laps in which `step` does."""
         onward = reach([cycle.head], normal, [step])
-        skipping = onward & reach(
-            self._sources[cycle.head], self._sources.__getitem__, [step, cycle.head]
-        )
-        return set(cycle.steps) - skipping - self.on_error
+        back = reach(self._sources[cycle.head], self._sources.__getitem__, [step, cycle.head])
+        return set(cycle.steps) - (onward & back) - self.on_error
 
     @cached_property
     def cleanup(self) -> set[Step]:
@@ -107,7 +114,7 @@ class Flow:
     @cached_property
     def answers(self) -> bool:
         """Whether it returns anything but a constant."""
-        return any(step.kind == "return" and step.expr.kind != "const" for step in self.steps)
+        return any(step.expr.kind != "const" for step in self.whole.each("return"))
 
     @cached_property
     def _reads(self) -> dict[Step, set[str]]:
@@ -117,9 +124,8 @@ class Flow:
         """Whether the variable may be read from `step` on, before it is next assigned."""
         own = Expr("name", name)
         onward = reach([step], lambda each: () if each.target == own else any_way(each))
-        return any(
-            name in self._reads[each] for each in onward if to_clean_up or each not in self.cleanup
-        )
+        steps = onward if to_clean_up else onward - self.cleanup
+        return any(name in self._reads[each] for each in steps)
 
 
 def _simplify(entry: Step) -> Callable[[Step], Step]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from lastcall.census.apis import PAUSES, TAKES, Role
 from lastcall.census.bytecode import Expr, Step
 from lastcall.census.effects import does_work
-from lastcall.census.flow import Cycle, names_in, normal, reach
+from lastcall.census.flow import names_in, normal, reach
 from lastcall.census.objects import size
 from lastcall.census.place import Enclosing, Level, Place
 
@@ -18,9 +18,9 @@ class Lap:
 
     def __init__(self, place: Place, loop: Enclosing, inner: Enclosing | None = None) -> None:
         self._place, self._loop = place, loop
-        self._inner = inner.cycle.steps if inner and inner.cycle else frozenset()
-        self._parts: list[tuple[Level, Cycle | None]] = [
-            (level, loop.cycle if level is loop.level else None)
+        self._inner = inner.steps.keys() if inner and inner.cycle.is_a_loop else set[Step]()
+        self._parts = [
+            (level, loop.cycle if level is loop.level else level.flow.whole)
             for level in place.levels[loop.depth : inner.depth + 1 if inner else None]
             if level.app or not loop.level.app or place.wait is Role.SLEEP
         ]
@@ -57,15 +57,14 @@ class Lap:
     def is_unconditional(self) -> bool:
         """Whether every lap comes this way, so that it is no pause for want of an item."""
         level, cycle = self._parts[0]
-        head = cycle.head if cycle else level.flow.entry
-        ways_round = reach(head.after, normal, [level.step])
-        return level.step not in level.flow.on_error and head not in ways_round
+        ways_round = reach(cycle.head.after, normal, [level.step])
+        return level.step not in level.flow.on_error and cycle.head not in ways_round
 
     @property
     def leads_to_work(self) -> bool:
         """Whether there is work to come that a lap does only if it comes this way."""
         level, cycle = self._parts[0]
-        tied = level.flow.tied_to(level.step, cycle) if cycle else set()
+        tied = level.flow.tied_to(level.step, cycle)
         return does_work(level.scope, tied & level.after(cycle)) and not self.is_unconditional
 
     def holds(self, *, taken_only: bool = True) -> bool:
@@ -80,11 +79,10 @@ class Lap:
                 is_timing = type(value) is float or name in names_in(level.step.expr)
                 # An item may be 0, but a count of items that is 0 says that there are none.
                 sources = names_in(*(each.expr for each in steps if each.target.value == name))
-                is_something = size(value) != 0 or (
-                    type(value) is int and not sources & made.keys()
-                )
-                counts = is_something and (was_taken or not (taken_only or is_timing))
-                is_carried = cycle and level.flow.is_needed(name, cycle.head)
+                is_an_item = type(value) is int and not sources & made.keys()
+                counts = was_taken or not (taken_only or is_timing)
+                counts &= is_an_item or size(value) != 0
+                is_carried = cycle.is_a_loop and level.flow.is_needed(name, cycle.head)
                 counts &= all(each.target != Expr("name", name) for each in self._inner)
                 # A connection that is only kept to be closed is no work.
                 is_needed = level.flow.is_needed(name, level.step, to_clean_up=was_taken)
@@ -121,9 +119,7 @@ def _is_take(level: Level, expr: Expr, *also: Role) -> bool:
         return level.scope.action(expr.parts[0]).role in TAKES
     role, _, _, helper, _ = level.scope.action(expr)
     if helper:
-        returned = (
-            helper.source(each.expr)[1] for each in helper.flow.steps if each.kind == "return"
-        )
+        returned = (helper.source(each.expr)[1] for each in helper.flow.whole.each("return"))
         return any(helper.action(each).role in (*TAKES, Role.POP) for each in returned)
     return role in (*TAKES, Role.POP, *also)
 

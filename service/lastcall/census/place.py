@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from inspect import CO_GENERATOR
 from itertools import islice, takewhile
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from lastcall.census.apis import PAUSES, TAKES, WAITS, Role, look_up
 from lastcall.census.bytecode import Expr, Step
@@ -35,32 +34,22 @@ class Level:
     def before(self, cycle: Cycle | None = None) -> set[Step]:
         """Without the calls that only make up this one, as `get` does in `wait_for(q.get())`."""
         own = {*map(id, self.step.expr.walk())} if self.step.kind == "call" else ()
-        return {
-            each
-            for each in self.flow.before(self.step, cycle)
-            if each.kind != "call" or each.awaited or id(each.expr) not in own
-        }
+        earlier = self.flow.before(self.step, cycle or self.flow.whole)
+        return {e for e in earlier if e.kind != "call" or e.awaited or id(e.expr) not in own}
 
     def after(self, cycle: Cycle | None = None) -> set[Step]:
         """What may run in the rest of this lap or call, if there is no error but a timeout."""
+        head, steps = cycle or self.flow.whole
         ways = [*self.step.after, *on_timeout(self.scope, self.step)]
-        if cycle:
-            return reach(ways, normal, [cycle.head, self.step]) & cycle.steps
-        return reach(ways, normal)
+        return reach(ways, normal, [head, self.step]) & steps.keys()
 
-    def always_passes(self, step: Step, cycle: Cycle | None) -> bool:
+    def always_passes(self, step: Step, cycle: Cycle) -> bool:
         """Whether every way to here leads through `step`. Few context managers swallow errors."""
 
         def ways(each: Step) -> list[Step]:
-            if each.expr[:2] != ("catch", "with"):
-                return any_way(each)
-            role, call, *_ = self.scope.action(each.expr.parts[0])
-            swallows = role is Role.TIMEOUT or any(
-                self.scope.value(part) is suppress for part in call.parts[:1]
-            )
-            return each.after if swallows else each.after[1:]
+            return each.after[1:] if each.expr[:2] == ("catch", "with") else any_way(each)
 
-        return self.step not in reach([cycle.head if cycle else self.flow.entry], ways, [step])
+        return self.step not in reach([cycle.head], ways, [step])
 
     def timeouts(self, step: Step) -> list[Expr]:
         managers = (self.scope.source(each)[1] for each in step.within)
@@ -68,47 +57,25 @@ class Level:
         return [each for each in timed if self.scope.value(each.parts[-1]) is not None]
 
 
-class Enclosing(NamedTuple):
-    """A loop around the place. With no cycle, it is a function that has itself called again."""
+class Enclosing:
+    """A loop around the place, or a function that has itself called again."""
 
-    depth: int
-    level: Level
-    cycle: Cycle | None
-    ending: Ending
-    reads_an_item: bool = False
-    has_a_flag: bool = False  # its own test is one that somebody else decides
-
-    @property
-    def steps(self) -> Sequence[Step]:
-        return [
-            each for each in self.level.flow.steps if not self.cycle or each in self.cycle.steps
-        ]
-
-    @property
-    def yields(self) -> bool:
-        return any(step.kind == "yield" for step in self.steps)
-
-    @property
-    def is_a_for(self) -> bool:
-        return bool(self.cycle and self.cycle.head.kind == "next")
+    def __init__(self, depth: int, level: Level, exits: Exits, ending: Ending) -> None:
+        self.depth, self.level, self.exits, self.ending = depth, level, exits, ending
+        self.cycle, self.steps = exits.cycle, exits.cycle.steps
+        self.yields = bool(self.cycle.each("yield"))
+        self.is_a_for = self.cycle.head.kind == "next"
 
     @property
     def ends_on_failure(self) -> bool:
         """Whether it goes on for as long as something is true, and not until it is."""
-        tests = (each for each in self.steps if each.kind == "branch")
-        ways = [each.after for each in tests if each.expr.kind not in ("compare", "catch")]
-        return any(if_false not in self.steps for _, if_false in ways)
+        tests = (e for e in self.cycle.each("branch") if e.expr.kind not in ("compare", "catch"))
+        return any(each.after[1] not in self.steps for each in tests)
 
     @property
     def may_skip_work(self) -> bool:
-        if not self.cycle:
-            return False
         work = [step for step in self.steps if does_work(self.level.scope, [step])]
         return self.cycle.head in reach(self.cycle.head.after, normal, work)
-
-    @property
-    def calls_the_app(self) -> bool:
-        return any(scope.is_apps for scope, _ in self.level.scope.walk(self.steps))
 
     @property
     def works(self) -> bool:
@@ -116,11 +83,8 @@ class Enclosing(NamedTuple):
 
 
 def role_of_frame(frame: FrameType) -> Role:
-    return (
-        Role.WORK
-        if is_app(frame)
-        else look_up((str(frame.f_globals.get("__name__")), frame.f_code.co_qualname))
-    )
+    place = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+    return Role.WORK if is_app(frame) else look_up(place)
 
 
 class Place:
@@ -155,13 +119,8 @@ class Place:
         """A method whose object is out of sight is known by the package that it has led into."""
         role, call, _, helper, _ = level.action
         below = self.frames[level.position + 1 : level.position + 2]
-        if (
-            role in (Role.WORK, Role.REPLY)
-            and below
-            and call.kind == "call"
-            and call.parts[0].kind == "attr"
-            and not helper
-        ):
+        is_a_method = call.kind == "call" and call.parts[0].kind == "attr" and not helper
+        if is_a_method and below and role in (Role.WORK, Role.REPLY):
             return look_up((str(below[0].f_globals.get("__name__")), f"?.{call.parts[0].value}"))
         is_item = level.step.kind == "next" and not (level.step.awaited or below)
         return Role.WORK if is_item and role is not Role.QUEUE else role
@@ -195,11 +154,8 @@ class Place:
 
     @property
     def is_housekeeping(self) -> bool:
-        names = (
-            (str(each.f_globals.get("__name__")), each.f_code.co_qualname) for each in self.frames
-        )
         is_resting = self.wait in (*PAUSES, Role.QUEUE)
-        return is_resting and Role.HOUSEKEEPING in map(look_up, names)
+        return is_resting and Role.HOUSEKEEPING in map(role_of_frame, self.frames)
 
     @property
     def last_of_app(self) -> Level:
@@ -221,11 +177,8 @@ class Place:
 
     def is_followed(self, loop: Enclosing | None = None) -> bool:
         """Whether the app has work to do after the loop or the wait, apart from cleaning up."""
-        for level in self.levels[: loop.depth + 1 if loop else None]:
-            if not level.app:
-                continue
-            if loop and level is loop.level and not loop.cycle:
-                continue
+        levels = self.levels[: loop.depth + 1 if loop else None]
+        for level in (each for each in levels if each.app):
             if loop and level is loop.level:
                 steps = reach(loop.steps, normal).difference(loop.steps)
             elif loop and level.step.kind == "next":  # it reads that loop's items
@@ -260,33 +213,28 @@ class Place:
     @cached_property
     def loops(self) -> list[Enclosing]:
         """Innermost first."""
-        return [
-            each for depth in reversed(range(len(self.levels))) for each in self._loops_in(depth)
-        ]
+        depths = reversed(range(len(self.levels)))
+        return [each for depth in depths for each in self._loops_in(depth, self.levels[depth])]
 
-    def _loops_in(self, depth: int) -> Iterator[Enclosing]:
-        level = self.levels[depth]
-        fetch = level.step if self.wait not in PAUSES else None
-        for cycle in level.flow.cycles_at(level.step):
-            exits = Exits(level.scope, cycle, fetch=fetch)
+    def _loops_in(self, depth: int, level: Level) -> Iterator[Enclosing]:
+        scope, cycles = level.scope, level.flow.cycles_at(level.step)
+        for cycle in cycles:
+            exits = Exits(scope, cycle, fetch=level.step if self.wait not in PAUSES else None)
             ending = exits.ending(self._source(depth) if cycle.head is level.step else None)
-            loop = Enclosing(depth, level, cycle, ending, exits.reads_an_item, exits.has_a_flag)
+            loop = Enclosing(depth, level, exits, ending)
             if self._is_timed_out(loop):
-                ending = max(ending, Ending.RESULT)
-            yield loop._replace(
-                ending=max(ending, self._by_its_reader(depth)) if loop.yields else ending
-            )
-        is_last = level.app and level is self.last_of_app and not level.flow.cycles_at(level.step)
-        again = starts_again(level.scope, level.scope.code) if is_last else {}
-        if again.keys() & level.after():
-            ending = Exits(level.scope, None, again=again).ending()
-            yield Enclosing(depth, level, None, ending)
+                loop.ending = max(loop.ending, Ending.RESULT)
+            if loop.yields:
+                loop.ending = max(loop.ending, self._by_its_reader(depth))
+            yield loop
+        is_last = level.app and level is self.last_of_app and not cycles
+        if is_last and (again := starts_again(scope, scope.code)).keys() & level.after():
+            exits = Exits(scope, level.flow.whole, again=again)
+            yield Enclosing(depth, level, exits, exits.ending())
 
-    def _source(self, depth: int) -> Ending | None:
+    def _source(self, depth: int) -> Ending:
         """When the iterator for which a `for` loop is waiting runs out."""
         below = self.levels[depth + 1 : depth + 2]
-        if self.levels[depth].step.kind != "next":
-            return None
         if below and below[0].app and below[0].flow.is_generator:
             # Unless the generator has a loop that says otherwise. A library only passes it on.
             return Ending.SELF if self.levels[depth].app else Ending.INPUT
@@ -310,17 +258,12 @@ class Place:
 
     def _is_timed_out(self, loop: Enclosing) -> bool:
         """Whether a timeout that was set outside the loop will end it."""
-        assert loop.cycle
         above = (each for each in self.frames[: loop.level.position] if is_primitive(each))
         waits = (each for each in above if each.f_code.co_qualname == "wait_for")
-        is_read = loop.yields  # then the timeout is for one item
-        return bool(loop.level.timeouts(loop.cycle.head)) or (
-            not is_read
-            and (
-                any(each.f_locals.get("timeout") is not None for each in waits)
-                or any(each.timeouts(each.step) for each in self.levels[: loop.depth])
-            )
-        )
+        outer: list[object] = [e for e in waits if e.f_locals.get("timeout") is not None]
+        outer += [each for each in self.levels[: loop.depth] if each.timeouts(each.step)]
+        # The timeout of a generator's reader is for one item.
+        return bool(loop.level.timeouts(loop.cycle.head) or (outer and not loop.yields))
 
 
 def _takes_a_few(reader: Level) -> bool:

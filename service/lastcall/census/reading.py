@@ -75,13 +75,15 @@ class Reading:
         taken = (made_in(each.level, set(each.steps)).items() for each in self._open[:1])
         self._fetched = [name for each in taken for name, was_taken in each if was_taken][:1]
         is_paced = place.wait is Role.SLEEP  # as a library's `repeat_every` is
-        for_the_app = place.has_app_code or (loop and is_paced and loop.calls_the_app)
+        called = loop.level.scope.walk(loop.steps) if loop and is_paced else ()
+        for_the_app = place.has_app_code or any(scope.is_apps for scope, _ in called)
         works = bool(loop and for_the_app and (loop.works or loop.yields))
         periodic = works and place.wait in (*PAUSES, Role.QUEUE) and place.period is not None
         has_a_flag = loop and loop.level.app and loop.ending is Ending.FLAG
         self._is_asleep = place.wait is Role.SLEEP and len(place.limits) <= 1  # with no timeout
         # The frame whose objects may make another stack at this place a different matter.
         self.depends_on = loop.level.position if loop and loop.level.app and works else None
+        may_change = self._stores or self._schedulers or periodic or place.wait is Role.FETCH
         self._base = Verdict(
             rule.state,
             place.wait,
@@ -95,8 +97,7 @@ class Reading:
             excusable=rule.excusable,
             awaits_exit=rule.awaits_exit,
             resting=is_idle,
-            lasting=is_idle
-            and not (self._stores or self._schedulers or periodic or place.wait is Role.FETCH),
+            lasting=is_idle and not may_change,
             periodic=periodic,
             period=place.period,
         )

@@ -98,7 +98,7 @@ class Rule:
             return max(state, self._by_ending(loop) if loop.ending < Ending.SELF else UNSURE)
         is_a_service = self._born is Born.STARTUP and not place.has_app_code
         may_end = loop.ending is Ending.SELF or (is_at_work and loop.ending >= Ending.INPUT)
-        is_a_poll = wait in PAUSES and loop.ending is Ending.RESULT and not loop.has_a_flag
+        is_a_poll = wait in PAUSES and loop.ending is Ending.RESULT and not loop.exits.has_a_flag
         may_end |= is_a_poll and self._born is Born.REQUEST
         return max(state, UNSURE) if may_end and not is_a_service else state
 
@@ -154,7 +154,7 @@ class Rule:
         outer = [Lap(place, each, loop) for each in self._outer(loop) if each.level.app]
         if any(lap.holds() or lap.has_taken for lap in outer):
             return OWED
-        is_a_service = loop.has_a_flag and wait in PAUSES and loop.ending is Ending.RESULT
+        is_a_service = loop.exits.has_a_flag and wait in PAUSES and loop.ending is Ending.RESULT
         if loop.ending is Ending.RESULT and wait not in TAKES and not is_a_service:
             # A poll is quick, and is over when it succeeds. A heartbeat ends when it fails.
             pause = math.inf if wait is Role.EVENT and place.period is None else place.period
@@ -166,16 +166,16 @@ class Rule:
         if outer and born is Born.STARTUP:
             return IDLE
         if wait in _FOR_AN_ITEM:
-            may_end = loop.reads_an_item or born is Born.REQUEST
+            may_end = loop.exits.reads_an_item or born is Born.REQUEST
             return UNSURE if may_end and place.is_followed(loop) else IDLE
         # A retry tries in each lap, until something is true. A service may find nothing to do.
         lap = Lap(place, loop)
         has_nothing_to_do = wait in PAUSES and not (lap.may_have_acted or any(lap.to_come))
         may_skip_work = wait in PAUSES and loop.ends_on_failure and loop.may_skip_work
-        is_a_service = born is Born.STARTUP or has_nothing_to_do or may_skip_work or not loop.cycle
-        self.awaits_exit = (
-            born is Born.STARTUP and loop.works and (wait is Role.EVENT or loop.may_skip_work)
-        )
+        is_a_service = has_nothing_to_do or may_skip_work or not loop.cycle.is_a_loop
+        if born is Born.STARTUP:
+            is_a_service = True
+            self.awaits_exit = loop.works and (wait is Role.EVENT or loop.may_skip_work)
         return IDLE if is_a_service and not place.is_followed(loop) else UNSURE
 
     def _in_no_loop(self) -> Answer:
@@ -225,7 +225,7 @@ def _loop_after(scope: Scope, start: Step) -> Backlog | None:
             first = reach(start.after, normal, [cycle.head]) - flow.cleanup
             if does_work(scope, first) or not does_work(scope, cycle.steps):
                 return None
-            return Backlog(scope, [each for each in flow.steps if each in cycle.steps], cycle.head)
+            return Backlog(scope, cycle.steps, cycle.head)
     helpers = [scope.action(each.expr).helper for each in after if does_work(scope, [each])]
     only = helpers[0] if len(helpers) == 1 else None
     return _loop_after(only, only.flow.entry) if only else None

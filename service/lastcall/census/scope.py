@@ -52,9 +52,8 @@ class Scope:
     def moved_to(self, frames: Iterable[FrameType]) -> "Scope":
         """The same scope, for another stack that is suspended at the same place."""
         if self.caller:
-            return Scope(
-                self.code, self.module, self.known, self.caller.moved_to(frames), self.arguments
-            )
+            caller = self.caller.moved_to(frames)
+            return Scope(self.code, self.module, self.known, caller, self.arguments)
         return Scope.of(next(each for each in frames if each.f_code is self.code))
 
     def given(self, variables: Mapping[str, Any]) -> "Scope":
@@ -114,7 +113,7 @@ class Scope:
             case "item" if parts and is_a(parts[0], dict) and type(parts[1]) in (str, int):
                 return dict.get(parts[0], parts[1], UNKNOWN)
             case "call" if hops and (helper := scope.action(expr).helper):
-                results = {each.expr for each in helper.flow.steps if each.kind == "return"}
+                results = {each.expr for each in helper.flow.whole.each("return")}
                 if len(results) == 1 and (result := results.pop()).kind in ("global", "attr"):
                     return helper.value(result, hops - 1)  # as from `get_buffer()`
         return UNKNOWN
@@ -129,12 +128,9 @@ class Scope:
             over = over.parts[-1] if over.parts[1:] else NOTHING
         method = over.parts[0] if over.kind == "call" and over.parts[0].kind == "attr" else NOTHING
         whole = scope.value(method.parts[0] if method.parts else over, hops)
-        wanted = ("items" if is_a_pair else "values",) if is_a(whole, dict) else (None, "copy")
-        return (
-            items_of(whole)
-            if method.value in wanted and (is_a(whole, dict) or not is_a_pair)
-            else []
-        )
+        if is_a(whole, dict):
+            return items_of(whole) if method.value == ("items" if is_a_pair else "values") else []
+        return items_of(whole) if method.value in (None, "copy") and not is_a_pair else []
 
     def action(self, call: Expr) -> Action:
         if call.kind != "call":
@@ -146,10 +142,8 @@ class Scope:
 
     def _action(self, call: Expr) -> Action:
         callee, *arguments = call.parts
-        given = (
-            (self._spread(arguments[0]), ()) if call.value is STARRED else (arguments, call.value)
-        )
-        if helper := self._open(callee, given[0], given[1] or ()):
+        given = self._spread(arguments[0]) if call.value is STARRED else arguments
+        if helper := self._open(callee, given, () if call.value is STARRED else call.value or ()):
             self._opened.append(helper.code)
             return Action(Role.WORK, call, helper=helper)
         role = self._role(callee)
@@ -214,19 +208,14 @@ class Scope:
             arguments = dict(zip(code.co_varnames, given, strict=False))
             return Scope(code, self.module, {}, self, arguments | shared)
         value = self.value(callee)
-        if (
-            callee.kind == "attr"
-            and type(value) is MethodType
-            and value.__self__ is self.value(callee.parts[0])
-        ):
+        is_a_method = callee.kind == "attr" and type(value) is MethodType
+        if is_a_method and value.__self__ is self.value(callee.parts[0]):
             value, given = value.__func__, [callee.parts[0], *given]
         function, known = unbound(value)
         if type(function) is not FunctionType:
             return None
-        code, is_own = (
-            function.__code__,
-            function.__globals__.get("__name__", "").partition(".")[0] == self.package,
-        )
+        code, package = function.__code__, function.__globals__.get("__name__", "")
+        is_own = package.partition(".")[0] == self.package
         if not (is_app_file(code.co_filename) or (is_own and self._role(callee) is Role.WORK)):
             return None
         names = [name for name in code.co_varnames[: code.co_argcount] if name not in known]
@@ -261,11 +250,10 @@ _COPIES = (list, tuple, set, sorted, reversed)
 _PATHS = ("attr", "item")
 
 
-def _attribute(owner: object, name: str) -> Any:
+def _attribute(owner: Any, name: str) -> Any:
     """A property that only returns an attribute is read, and not run."""
-    if (found := attribute(owner, name)) is UNKNOWN and type(
-        getter := defined(type(owner), name)
-    ) is property:
+    found = owner.__self__ if name == "__self__" and _is_bound(owner) else attribute(owner, name)
+    if found is UNKNOWN and type(getter := defined(type(owner), name)) is property:
         code = getter.fget.__code__ if type(getter.fget) is FunctionType else None
         if code and len(code.co_names) == 1 and len(steps := flow_of(code).steps) == 2:
             return attribute(owner, steps[1].expr.value) if steps[1].expr.kind == "attr" else found

@@ -102,10 +102,8 @@ class Snapshot:
             return verdict._replace(state=Answer.OWED, resting=False, lasting=False)
         if self._heed_wakes and (future is None or future.done() or awaited is not None):
             # A loop that sleeps for no time is always about to run, and so is a library's reader.
-            is_housekeeping = (
-                verdict.loops and not verdict.has_app_code and verdict.wait is not Role.QUEUE
-            )
-            if not (verdict.wait is Role.SLEEP or is_housekeeping):
+            is_a_reader = verdict.loops and not (verdict.has_app_code or verdict.wait is Role.QUEUE)
+            if not (verdict.wait is Role.SLEEP or is_a_reader):
                 return verdict._replace(state=Answer.OWED, resting=False)
         return verdict
 

@@ -148,11 +148,11 @@ def _undone(items: Sequence[object]) -> int:
 
 
 def _for_processes(calls: list[str], processes: list[int]) -> ThreadWork:
-    verdict = (
-        OWED._replace(job=Job(None, items=(len(calls),)), queued=len(calls)) if calls else IDLE
-    )
-    name = f"{calls[0]} in a process pool" if calls else None
-    return ThreadWork(verdict=verdict, name=name, pooled=True, processes=processes)
+    work = ThreadWork(verdict=IDLE, pooled=True, processes=processes)
+    if calls:
+        work.verdict = OWED._replace(job=Job(None, items=(len(calls),)), queued=len(calls))
+        work.name = f"{calls[0]} in a process pool"
+    return work
 
 
 def _is_counting_down(frames: Sequence[FrameType]) -> bool:

@@ -44,11 +44,11 @@ def _code_of(part: object) -> CodeType | None:
 def _judge_own(function: object, args: tuple[object, ...]) -> Verdict:
     scope = calling(function, *args)[1].helper
     assert scope
-    if not does_work(scope, scope.flow.steps):
+    if not does_work(scope):
         return IDLE
     if not (again := starts_again(scope, scope.code)):
         return OWED
-    ending = Exits(scope, None, again=again).ending()
+    ending = Exits(scope, scope.flow.whole, again=again).ending()
     if ending > Ending.FLAG:
         return OWED if ending is Ending.SELF else UNSURE
     stores = Backlog(scope, scope.flow.steps, scope.flow.entry).stores()

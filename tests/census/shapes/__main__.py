@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from lastcall.census.snapshot import Snapshot
 from lastcall.census.verdicts import Born
 
-from . import buffers, consumers, families, loops, sceptics, spellings  # noqa: F401
+from . import buffers, consumers, families, loops, rare, sceptics, spellings  # noqa: F401
 from .table import SHAPES
 
 
