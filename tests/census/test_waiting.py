@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from itertools import count
-from unittest.mock import Mock, create_autospec
+from unittest.mock import create_autospec
 
 import pytest
 
@@ -501,7 +501,7 @@ async def test_of_very_many_alike_few_are_read_and_all_are_accounted_for(
 
 @in_virtual_time
 async def test_looks_that_are_costly_leave_the_app_most_of_the_time(monkeypatch):
-    life, done, looks = make_life(), [], count()
+    life, done, looks, look = make_life(), [], count(), Survey.look
 
     async def works_in_small_steps():
         for _ in range(1000):
@@ -512,9 +512,13 @@ async def test_looks_that_are_costly_leave_the_app_most_of_the_time(monkeypatch)
             await works_in_small_steps()
             await asyncio.sleep(60)
 
-    # It is read before and after each look, so each seems to take a tenth of a second.
-    monkeypatch.setattr("lastcall.census.census.time", Mock(perf_counter=lambda: next(looks) / 10))
+    def costly(survey):
+        next(looks)
+        asyncio.get_running_loop()._selector.now += 0.1
+        return look(survey)
+
+    monkeypatch.setattr(Survey, "look", costly)
     cancel_at_exit(life, at_startup(life, worker()))
     report = await drain(life)
     assert (report.clean, len(done)) == (True, 1000)
-    assert next(looks) / 2 * 0.1 < report.seconds / 3
+    assert next(looks) * 0.1 < report.seconds / 3

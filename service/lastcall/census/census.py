@@ -32,7 +32,7 @@ from lastcall.core.phases import Phase
 from lastcall.core.report import Outcome, WorkReport
 from lastcall.core.runtime import Runtime
 from lastcall.core.settings import DrainSettings
-from lastcall.core.waiting import cancel_in_turn, done_by, first_of, hidden_task
+from lastcall.core.waiting import cancel_in_turn, done_by, first_of, hidden_task, next_turns
 
 _AGAIN = 0.025  # nothing tells of a thread's progress, so the census looks again
 _CONFIRM = 0.01  # a thread, or a fetch, may have been handed its next item just as it was seen
@@ -124,6 +124,7 @@ class Census:
             else:
                 confirmed = True
                 await asyncio.sleep(_CONFIRM)
+                await next_turns()  # on a busy machine, that time may pass in a single turn
         await ledger.emptied()
 
     async def _pause(self, awaited: list[Background]) -> None:
@@ -144,7 +145,7 @@ class Census:
             emptied.cancel()
 
     def _look(self) -> list[Background]:
-        began = time.perf_counter()
+        began = self._runtime.clock()
         try:
             self._seen = self._survey.look()
         except Exception as error:
@@ -155,7 +156,7 @@ class Census:
                 logger.error("The census failed", exc_info=exc_info(error))
                 name = type(error).__name__
                 self._ledger.reports.append(WorkReport("the census", Outcome.FAILED, 0, error=name))
-        self._cost = time.perf_counter() - began
+        self._cost = self._runtime.clock() - began
         self._paid_off = max(self._paid_off, self._runtime.clock()) + _REST * self._cost
         return self._seen
 

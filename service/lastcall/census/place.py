@@ -83,8 +83,11 @@ class Enclosing:
 
 
 def role_of_frame(frame: FrameType) -> Role:
-    place = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
-    return Role.WORK if is_app(frame) else look_up(place)
+    return Role.WORK if is_app(frame) else _listed_as(frame)
+
+
+def _listed_as(frame: FrameType) -> Role:
+    return look_up((str(frame.f_globals.get("__name__")), frame.f_code.co_qualname))
 
 
 class Place:
@@ -155,7 +158,7 @@ class Place:
     @property
     def is_housekeeping(self) -> bool:
         is_resting = self.wait in (*PAUSES, Role.QUEUE)
-        return is_resting and Role.HOUSEKEEPING in map(role_of_frame, self.frames)
+        return is_resting and Role.HOUSEKEEPING in map(_listed_as, self.frames)
 
     @property
     def last_of_app(self) -> Level:
