@@ -19,7 +19,7 @@ timeouts = st.dictionaries(st.sampled_from([REQUESTS, TASKS, HOOKS]), st.floats(
 
 @pytest.mark.parametrize(
     ("grace", "expected"),
-    [(30, (29, 24, 22, 21)), (10, (9.5, 7.5, 6.5, 6)), (4, (3.6, 2.8, 2.4, 2))],
+    [(30, (29, 24, 22, 21)), (10, (9.5, 7.5, 6.5, 6)), (5, (4.75, 3.75, 3.25, 3))],
 )
 def test_the_grace_is_divided_as_documented(grace, expected):
     budget = plan(grace, None, {})
@@ -33,6 +33,14 @@ def test_the_grace_is_divided_as_documented(grace, expected):
 def test_the_lifespans_exit_has_time_even_after_work_that_ignores_its_cancellation(grace):
     budget = replace(plan(grace, None, {}), has_hooks=False, has_background=False)
     assert budget.cancel_by(HOOKS) - budget.ends_by(TASKS) == pytest.approx(budget.margin)
+
+
+@seeded
+@given(st.floats(5, 1000))
+@example(5.0)
+def test_requests_alone_get_four_fifths_of_any_platforms_grace(grace):
+    budget = replace(plan(grace, None, {}), has_hooks=False, has_background=False)
+    assert budget.cancel_by(REQUESTS) >= 0.8 * grace - 1e-9
 
 
 def test_a_hooks_timeout_raises_the_reserve_up_to_half_the_grace():
@@ -61,7 +69,7 @@ def test_a_notice_that_leaves_requests_no_time_is_refused():
 
 def test_the_kubernetes_notice_shrinks_to_fit():
     assert plan(30, None, {}, kubernetes=True).notice == 5
-    assert plan(4, None, {}, kubernetes=True).notice == pytest.approx(1)
+    assert plan(5, None, {}, kubernetes=True).notice == pytest.approx(1.5)
     assert plan(30, 0, {}, kubernetes=True).notice == 0
 
 

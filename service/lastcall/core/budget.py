@@ -32,8 +32,8 @@ class Budget:
 
     @property
     def margin(self) -> float:
-        """A twentieth of the grace, from 0.5 s to 1 s. A grace under 5 s can spare only a tenth."""
-        return min(max(0.5, self.grace / 20), 1.0, self.grace / 10)
+        """A twentieth of the grace, from 0.25 s to 1 s. A very short one can spare only a tenth."""
+        return min(max(0.25, self.grace / 20), 1.0, self.grace / 10)
 
     @property
     def gone_by(self) -> float:
