@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from datetime import timedelta
 
 from tests.core.virtual_time import drain, in_virtual_time, make_life, now, outcomes, stubborn
 
@@ -91,3 +92,11 @@ async def test_a_hook_may_add_and_remove_others():
     own = life.on_shutdown(rearrange)
     assert (await drain(life)).clean
     assert events == [("added", 0)]
+
+
+@in_virtual_time
+async def test_a_timeout_that_is_an_empty_timedelta_costs_no_later_hook():
+    life = make_life()
+    life.on_shutdown(asyncio.sleep, 60, timeout=timedelta(0), name="cut")
+    life.on_shutdown(asyncio.sleep, 1, order=1, name="later")
+    assert outcomes(await drain(life)) == {"cut": "cancelled", "later": "completed"}

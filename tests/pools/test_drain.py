@@ -5,6 +5,7 @@ import gc
 import threading
 import time
 import weakref
+from functools import partial
 
 import pytest
 
@@ -93,10 +94,10 @@ async def test_what_was_cut_or_never_started_is_reported(rig):
     assert report.exit_code == 124 and rig.started == [0]
     assert troubles(report) == [
         (name, "abandoned" if rig.threaded else "cancelled"),
-        *[(name, "skipped")] * 101,
+        (name, "skipped"),
     ]
-    *_, rest, cut = report.phases[2].work
-    assert (rest.name, rest.count) == (f"Rig.{name}", 3) and rig.work.__name__ in "".join(cut.stack)
+    cut, rest = report.phases[2].work
+    assert rest.count == 103 and rig.work.__name__ in "".join(cut.stack)
     assert all(isinstance(each.exception(), Rejected) for each in futures[1:])
 
 
@@ -319,3 +320,28 @@ async def test_a_map_that_was_left_open_does_not_hold_the_drain(rig):
         assert await running.life.spawn(read_one) == 0
         assert (await running.stop()).clean
         await results.aclose()
+
+
+async def test_an_on_terminated_that_never_ends_is_named_and_not_waited_for_again(rig):
+    async with testing.running(tasks_timeout=0.01, grace=1) as running:
+        pool = rig.pool(1, name="p", on_terminated=partial(rig.work, "last"))
+        report = await running.stop()
+        assert not await pool.await_termination()
+    assert troubles(report) == [(f"{rig.work.__name__} in pool p", "abandoned")]
+
+
+async def test_work_that_the_default_executor_takes_after_the_cut_is_reported():
+    rig, loop = Rig(ThreadPool), asyncio.get_running_loop()
+
+    async def work():
+        try:
+            await asyncio.sleep(100)
+        finally:
+            loop.run_in_executor(None, rig.work, "late")
+
+    async with testing.running(tasks_timeout=0.01) as running:
+        loop.set_default_executor(ThreadPool(1, name="default"))
+        running.life.spawn(work)
+        report = await running.stop()
+        rig.release()
+    assert troubles(report) == [("blocking in pool default", "abandoned"), ("work", "cancelled")]

@@ -107,6 +107,7 @@ async def test_shutdown_now_returns_delayed_work_last(rig):
     for schedule in (pool.schedule, pool.at_fixed_rate, pool.with_fixed_delay):
         with pytest.raises(Rejected):
             schedule(1, rig.work, 3)
+    assert pool.stats().rejected == 6
 
 
 async def test_a_series_can_be_cancelled(rig):

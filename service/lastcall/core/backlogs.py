@@ -1,11 +1,12 @@
 """Keepers of work that is too plentiful to enter in a ledger piece by piece, such as a queue's."""
 
+import asyncio
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import IntEnum
+from typing import Any
 
-from lastcall.core.report import WorkReport
 from lastcall.core.samples import Sample
 from lastcall.core.work import Work
 
@@ -24,22 +25,27 @@ class Stage(IntEnum):
 
 
 class Backlog(Work):
+    stage = Stage.OPEN
+    pending: dict[Any, None]  # its work, of which what waits for its turn has not `started`
+
     def advance(self, stage: Stage) -> None:
         raise NotImplementedError
 
-    def unfinished(self) -> list[WorkReport]:
-        """What an exit now would lose. Called from any thread, and must take no lock."""
-        raise NotImplementedError
+    def unlisted(self) -> list[Work]:
+        """What the ledger does not name, and an exit now would lose. From any thread."""
+        return [] if self.stage >= Stage.CUT else list(self.pending.copy())
 
     def contents(self) -> tuple[list[Work], int]:
-        """What is running, and how many more wait their turn. From any thread, with no lock."""
-        raise NotImplementedError
+        """Of that, what is running, and how many more wait their turn."""
+        unlisted = self.unlisted()
+        running = [work for work in unlisted if work.started]
+        return running, len(unlisted) - len(running)
+
+    def tasks(self) -> list[asyncio.Task[Any]]:
+        return [task for work in self.pending.copy() if (task := work.task)]
 
     def samples(self) -> Iterable[Sample]:
         raise NotImplementedError
-
-    def cancel(self) -> None:
-        """`Stage.CUT` has done it."""
 
 
 class Backlogs:

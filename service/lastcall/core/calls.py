@@ -24,36 +24,19 @@ def name_of(fn: Callable[..., object]) -> str:
 
 
 def require_callable(fn: object) -> None:
+    if callable(fn):
+        return
     if inspect.iscoroutine(fn):
         fn.close()
         raise TypeError("Pass the function and its arguments, as (fn, x), not the coroutine fn(x)")
-    if not callable(fn):
-        raise TypeError(f"Expected a function, not {type(fn).__name__}")
+    raise TypeError(f"Expected a function, not {type(fn).__name__}")
 
 
-class Call(Work):
-    def __init__(
-        self,
-        name: str,
-        fn: Callable[..., Any],
-        args: tuple[object, ...],
-        context: contextvars.Context,
-    ) -> None:
-        self.name = name
-        self.dismissed = False  # its owner cancelled it, which is no loss
-        self._fn = fn
-        self._args = args
-        self._context = context
-        self._overdue = False
+class Invocation(Work):
+    """Work that calls the user's functions in its task, or from there in a thread."""
 
-    def start(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        on_end: Callable[[Outcome, BaseException | None], None],
-    ) -> asyncio.Task[Any]:
-        self.task = loop.create_task(self._enter(), name=self.name, context=self._context)
-        self.task.add_done_callback(lambda task: on_end(*self.outcome(task)))
-        return self.task
+    dismissed = False  # its owner cancelled it, which is no loss
+    _overdue = False
 
     def cancel(self) -> None:
         self._overdue = True
@@ -88,14 +71,6 @@ class Call(Work):
                 return None
             raise RuntimeError(f"{self.name} raised {error!r}") from error
 
-    async def _enter(self) -> Any:
-        if self.task is None:  # an eager task factory is running this before `start` has returned
-            await asyncio.sleep(0)
-        return await self.run()
-
-    async def run(self) -> Any:
-        return await self.invoke(self._fn, self._args)
-
     @property
     def _unwanted(self) -> bool:
         return self._overdue or self.dismissed
@@ -129,6 +104,39 @@ class Call(Work):
         if errors:
             raise errors.pop()
         return results.pop()
+
+
+class Call(Invocation):
+    """One function, in a task of its own."""
+
+    def __init__(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        args: tuple[object, ...],
+        context: contextvars.Context,
+    ) -> None:
+        self.name = name
+        self._fn = fn
+        self._args = args
+        self._context = context
+
+    def start(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_end: Callable[[Outcome, BaseException | None], None],
+    ) -> asyncio.Task[Any]:
+        self.task = loop.create_task(self._enter(), name=self.name, context=self._context)
+        self.task.add_done_callback(lambda task: on_end(*self.outcome(task)))
+        return self.task
+
+    async def _enter(self) -> Any:
+        if self.task is None:  # an eager task factory is running this before `start` has returned
+            await asyncio.sleep(0)
+        return await self.run()
+
+    async def run(self) -> Any:
+        return await self.invoke(self._fn, self._args)
 
     def outcome(self, task: asyncio.Task[Any]) -> tuple[Outcome, BaseException | None]:
         error: BaseException | None

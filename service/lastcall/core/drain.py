@@ -129,15 +129,12 @@ class Drain:
     def _has_time(self, phase: Phase) -> bool:
         """Requests get the time that was kept for background work, if there is none."""
         runtime = self._runtime
-        if runtime.clock() < self._deadline(phase):
-            return True
-        would_gain = phase is Phase.REQUESTS and not runtime.requests_overdue(background=False)
-        if would_gain and runtime.has_background:
-            in_backlogs = any(backlog.unfinished() for backlog in runtime.backlogs)
-            runtime.has_background = (
-                bool(runtime.tasks.active or in_backlogs) or self._census.any_busy()
-            )
-        return runtime.clock() < self._deadline(phase)
+        now = runtime.clock()
+        would_gain = self._deadline(phase) <= now < runtime.deadline(phase, background=False)
+        if phase is Phase.REQUESTS and would_gain and runtime.has_background:
+            told = runtime.tasks.active or any(each.pending for each in runtime.backlogs)
+            runtime.has_background = bool(told) or self._census.any_busy()
+        return now < self._deadline(phase)
 
     async def _finish(self, ledger: Ledger, finishing: Coroutine[Any, Any, None]) -> None:
         with _guarded(ledger):

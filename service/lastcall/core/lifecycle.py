@@ -133,17 +133,8 @@ class Lifecycle:
         Runs never overlap, and one that raises is logged and does not end the series.
         """
         require_callable(fn)
-        period = duration("period", seconds)
-        series = Periodic(
-            name or name_of(fn),
-            fn,
-            args,
-            self._runtime.tracked.context(),
-            period=period,
-            delay=period if delay is None else duration("delay", delay, 0),
-            stop=self.stop,
-            clock=self._runtime.clock,
-        )
+        name, context = name or name_of(fn), self._runtime.tracked.context()
+        series = Periodic(name, fn, args, context, seconds, delay, self.stop, self._runtime.clock)
         return self._runtime.spawn(series)
 
     def track(self, name: str) -> "Tracked":
@@ -172,7 +163,8 @@ class Lifecycle:
         if not isinstance(order, int | float) or not math.isfinite(order):
             raise ValueError(f"order must be a finite number, not {order!r}")
         call = Call(name or name_of(fn), fn, args, self._runtime.untracked.context())
-        return self._runtime.hooks.add(call, order, timeout and duration("timeout", timeout, 0))
+        seconds = None if timeout is None else duration("timeout", timeout, 0)
+        return self._runtime.hooks.add(call, order, seconds)
 
 
 def current() -> Lifecycle:

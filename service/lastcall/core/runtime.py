@@ -1,6 +1,7 @@
 """The state of one run, from its start to its report. Every other package holds this object."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -191,19 +192,15 @@ class Runtime:
         background = background and self.has_background
         return replace(self.budget, has_hooks=self.hooks.any_but_last, has_background=background)
 
-    def deadline(self, phase: Phase) -> float:
-        """When, by the clock, the work of a phase that has begun is cancelled."""
+    def deadline(self, phase: Phase, *, background: bool = True) -> float:
+        """When, by the clock, a phase's work is cancelled: at the latest, if it has not begun."""
         assert self.stop
-        return self.stop.at + self.fitted_budget().deadline(phase, self.began[phase] - self.stop.at)
+        began = self.began.get(phase, math.inf) - self.stop.at
+        return self.stop.at + self.fitted_budget(background=background).deadline(phase, began)
 
-    def requests_overdue(self, *, background: bool = True) -> bool:
+    def requests_overdue(self) -> bool:
         """Whether a stop has left no time for requests, though a busy loop may not have noticed."""
-        assert self.stop
-        budget, now = self.fitted_budget(background=background), self.clock()
-        began = self.began.get(Phase.REQUESTS)
-        if began is None:
-            return now >= self.stop.at + budget.cancel_by(Phase.REQUESTS)
-        return now >= self.stop.at + budget.deadline(Phase.REQUESTS, began - self.stop.at)
+        return self.clock() >= self.deadline(Phase.REQUESTS)
 
     def _remaining(self) -> float | None:
         if not self.stop:

@@ -1,5 +1,6 @@
 """Reads a runtime's ledgers into a report."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
@@ -48,15 +49,19 @@ def summarise(runtime: Runtime, *stuck: WorkReport) -> Report:
     return Report(redact(stop.reason), verdict, int(code), round(now - stop.at, 3), phases)
 
 
-def _running(ledger: Ledger) -> list[WorkReport]:
-    """The oldest one by one, and the rest as a count."""
+def _unfinished(ledger: Ledger, unlisted: list[Work]) -> list[WorkReport]:
+    """The oldest that run one by one, and the rest as counts."""
     active = [each for each in ledger.active.copy() if not isinstance(each, Backlog)]
+    active += [each for each in unlisted if each.started]
+    queued = Counter(each.name for each in unlisted if not each.started)
     work = [
         replace(ledger.describe(each, Outcome.ABANDONED), stack=_stack(ledger, each))
         for each in active[:_MOST_RUNNING]
     ]
     if rest := len(active) - len(work):
         work.append(WorkReport("others", Outcome.ABANDONED, 0.0, count=rest))
+    for name, count in queued.items():
+        work.append(WorkReport(redact(name), Outcome.SKIPPED, 0.0, count=count))
     return work
 
 
@@ -72,10 +77,9 @@ def _phase_report(
     work, completed = list(stuck), runtime.served_in_notice
     if ledger := runtime.ledgers.get(phase):
         work += ledger.entries()
-        work += _running(ledger)
+        backlogs = runtime.backlogs if phase is Phase.TASKS else ()
+        work += _unfinished(ledger, [each for backlog in backlogs for each in backlog.unlisted()])
         completed = ledger.completed - (completed if phase is Phase.REQUESTS else 0)
-    if phase is Phase.TASKS:
-        work += [each for backlog in runtime.backlogs for each in backlog.unfinished()]
     timed_out = any(each.outcome in (Outcome.CANCELLED, Outcome.ABANDONED) for each in work)
     if phase is Phase.HOOKS:
         work += [WorkReport(call.name, Outcome.SKIPPED, 0.0) for call in runtime.hooks.pending()]

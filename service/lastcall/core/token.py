@@ -9,7 +9,7 @@ from contextlib import suppress
 class StopToken:
     """Set once and never cleared. Every member is safe in any thread and on any event loop."""
 
-    def __init__(self, remaining: Callable[[], float | None]) -> None:
+    def __init__(self, remaining: Callable[[], float | None] = lambda: None) -> None:
         self._remaining = remaining
         self._reason: str | None = None
         self._event = threading.Event()
@@ -32,19 +32,15 @@ class StopToken:
 
     async def wait(self) -> None:
         """Return once the token is set."""
-        await self._wait(None)
-
-    async def sleep(self, seconds: float) -> bool:
-        """Sleep, but wake at once on a stop. Returns `requested`."""
-        await self._wait(seconds)
-        return self.requested
+        await self.sleep(None)
 
     def wait_sync(self, timeout: float | None = None) -> bool:
         """`sleep` for a thread. Returns `requested`."""
         self._event.wait(timeout)
         return self.requested
 
-    async def _wait(self, seconds: float | None) -> None:
+    async def sleep(self, seconds: float | None) -> bool:
+        """Sleep, but wake at once on a stop. Returns `requested`."""
         loop = asyncio.get_running_loop()
         waiter = loop.create_future()
         # Register, then check; `set_token` does the reverse. One of the two always sees the other.
@@ -58,6 +54,7 @@ class StopToken:
             del self._waiters[waiter]
             if timer:
                 timer.cancel()
+        return self.requested
 
 
 def set_token(token: StopToken, reason: str) -> None:

@@ -122,9 +122,8 @@ class Ledger:
         self.unanswered += work.owes_answer and outcome in _UNFINISHED
         most = _MOST_STACKS if outcome is Outcome.UNSURE else _MOST_ENTRIES
         self._listed[outcome] += 1
-        if (outcome in HARMLESS and outcome is not Outcome.COMPLETED) or self._listed[
-            outcome
-        ] > most:
+        is_routine = outcome in HARMLESS and outcome is not Outcome.COMPLETED
+        if is_routine or self._listed[outcome] > most:
             self.count(work.name, outcome)
         else:
             self.reports.append(self.describe(work, outcome, error))

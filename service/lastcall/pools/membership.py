@@ -1,27 +1,19 @@
 """A pool's part in one lifecycle's drain."""
 
 import asyncio
-import threading
-from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from lastcall.core.backlogs import Backlog, Stage
 from lastcall.core.context import ORIGIN
-from lastcall.core.internals import has_unread_error
 from lastcall.core.phases import Phase
-from lastcall.core.redaction import redact
-from lastcall.core.report import Outcome, WorkReport
+from lastcall.core.report import Outcome
 from lastcall.core.runtime import Runtime, find_runtime
 from lastcall.core.samples import Sample
 from lastcall.core.token import StopToken, set_token
-from lastcall.core.work import Work
 from lastcall.pools.engine import Engine, State
 from lastcall.pools.statistics import samples
-from lastcall.pools.submission import Submission
-from lastcall.pools.thread_engine import ThreadFuture
+from lastcall.pools.submission import Item
 
-_MOST_NAMED = 100  # of the work that never started; the rest is counted
 _MOST_ERRORS = 1000
 
 
@@ -33,43 +25,13 @@ def join(engine: Engine, *, owned: bool) -> None:
     if not (runtime := find_runtime()) or (engine.member and engine.member.runtime is runtime):
         return
     with engine.lock:
-        if former := engine.member:
-            draining = Stage.OPEN < former.stage < Stage.ENDED
-            if former.runtime is runtime or former.owned or draining:
-                return
         if runtime.backlogs.stage >= Stage.CLOSED or engine.state is not State.RUNNING:
             return
-        if former:
-            former.leave()
+        if (former := engine.member) and (former.runtime is runtime or not former.makes_way()):
+            return
         member = engine.member = Membership(engine, runtime, owned=owned)
-        engine.origin = runtime.tracked
+        engine.origin, engine.clock = runtime.tracked, runtime.clock
     runtime.backlogs.add(member)
-
-
-def _unread(future: Any) -> bool:
-    return future.has_unread_error if isinstance(future, ThreadFuture) else has_unread_error(future)
-
-
-class SubmissionWork(Work):
-    """A submission as the drain sees it. Made only then, to spare each submission the cost."""
-
-    def __init__(self, member: "Membership", item: Submission) -> None:
-        self._engine = engine = member.engine
-        self._item = item
-        self.name = f"{item.name} in {engine.label}"
-        self.task = item._task
-        ran = 0.0 if item._started is None else engine.clock() - item._started
-        self.started = member.ledger.clock() - ran
-
-    @property
-    def thread(self) -> threading.Thread | None:  # type: ignore[override]
-        return self._item._call.thread if self._item._call else self._item._thread
-
-    def cancel(self) -> None:
-        self.cut = self._engine.interrupt(self._item)
-
-    def abandon(self) -> None:
-        self.cut = True
 
 
 class Membership(Backlog):
@@ -86,19 +48,13 @@ class Membership(Backlog):
         self.runtime = runtime
         self.owned = owned
         self.ledger = runtime.tasks
-        self.stage = Stage.OPEN
-        self._abandoned: list[Submission] = []
-        self._abandoned_hook = False
+        self.pending = engine.pending
         self._is_default_executor = False
-        self._cut_work: dict[Submission, SubmissionWork] = {}
-        self._failed: list[tuple[SubmissionWork, Any]] = []
+        self._failed: list[Item] = []
 
     @property
-    def gave_up(self) -> bool:
-        """Whether something that the drain abandoned is still running."""
-        if self._abandoned_hook:
-            return self.engine.state is not State.TERMINATED
-        return any(item in self.engine.pending for item in self._abandoned)
+    def _draining(self) -> bool:
+        return Stage.OPEN < self.stage < Stage.ENDED
 
     def accounts(self) -> bool:
         """Whether the drain answers for the pool's work, so that the exit need not wait for it.
@@ -109,8 +65,12 @@ class Membership(Backlog):
         was_cut = bool(ends & {Outcome.CANCELLED, Outcome.ABANDONED})
         return self.stage is not Stage.ENDED or self._is_default_executor or was_cut
 
-    def leave(self) -> None:
-        self.runtime.backlogs.remove(self, keep_counts=self.engine.state is State.TERMINATED)
+    def makes_way(self) -> bool:
+        """Give the pool up to another lifecycle, unless this one needs it."""
+        if self.owned or self._draining:
+            return False
+        self.runtime.backlogs.remove(self, keep_counts=False)
+        return True
 
     def refuses(self) -> bool:
         """Work in flight may go on submitting. An endless feeder would hold the drain."""
@@ -120,49 +80,45 @@ class Membership(Backlog):
             return ORIGIN.get(None) is not self.runtime.tracked
         return self.stage in (Stage.CLOSED, Stage.CUT)
 
-    def update_ledger(self) -> None:
-        """Be in the ledger while there is something to wait for. Called under the pool's lock."""
-        if not Stage.WINDING_DOWN <= self.stage < Stage.ENDED:
-            return
-        engine = self.engine
-        if engine.terminating:
-            wanted = engine.state is not State.TERMINATED
-        else:  # once cut, each piece of work is there under its own name
-            wanted = bool(engine.pending) and self.stage is not Stage.CUT
-        if wanted:
-            self.started = self.started or self.ledger.clock()
+    def update(self, item: Item | None) -> None:
+        """Be in the ledger while there is something to wait for. Called under the pool's lock.
+
+        Once cut, each item that runs is there under its own name.
+        """
+        if item and item.started and item in self.pending and self.stage is Stage.CUT:
+            self.ledger.enter(item)
+        elif item:
+            self.ledger.release(item)
+        if self.pending and Stage.WINDING_DOWN <= self.stage < Stage.CUT:
             self.ledger.enter(self)
         else:
             self.ledger.release(self)
+        if self.stage is Stage.OPEN and self.engine.state is State.TERMINATED:
+            self.runtime.backlogs.remove(self, keep_counts=True)
 
-    def record(self, item: Submission) -> None:
+    def record(self, item: Item) -> None:
         """Called while `item` still holds the drain, which could otherwise end before this."""
-        if item._started is None or not Stage.OPEN < self.stage < Stage.ENDED:
+        future = item.future
+        if not (future and item.started and self._draining) or item.abandoned:
             return
-        work, future = self._cut_work.get(item) or SubmissionWork(self, item), item.future
-        if work.cut or (self.stage is Stage.CUT and future.cancelled()):
-            if work in self.ledger.active:  # or else it has been reported as abandoned
-                self.ledger.record(work, Outcome.CANCELLED)
-        elif future.cancelled() and not item._interrupted:
-            self.ledger.record(work, Outcome.FAILED, asyncio.CancelledError())
-        elif item._periodic and not (future.cancelled() or self.engine.options.on_error):
+        if item.cut or (self.stage is Stage.CUT and future.cancelled()):
+            self.ledger.record(item, Outcome.CANCELLED)
+        elif future.cancelled() and not item.dismissed:
+            self.ledger.record(item, Outcome.FAILED, asyncio.CancelledError())
+        elif item.periodic and not (future.cancelled() or self.engine.options.on_error):
             error = future.exception()  # which only its series would read
-            self.ledger.record(work, Outcome.FAILED if error else Outcome.COMPLETED, error)
-        elif not _unread(future):
-            self.ledger.record(work, Outcome.COMPLETED)
+            self.ledger.record(item, Outcome.FAILED if error else Outcome.COMPLETED, error)
+        elif not future.has_unread_error:
+            self.ledger.record(item, Outcome.COMPLETED)
         else:
             with self.engine.lock:
                 if len(self._failed) >= _MOST_ERRORS:
-                    self._failed = [each for each in self._failed if _unread(each[1])]
+                    self._failed = [each for each in self._failed if each.future.has_unread_error]
                 if len(self._failed) < _MOST_ERRORS:
-                    self._failed.append((work, future))
-
-    def release(self, item: Submission) -> None:
-        if work := self._cut_work.pop(item, None):
-            self.ledger.release(work)
+                    self._failed.append(item)
 
     def advance(self, stage: Stage) -> None:
-        engine = self.engine
+        engine, skipped = self.engine, []
         with engine.lock:
             if stage <= self.stage or engine.member is not self:
                 return
@@ -170,77 +126,41 @@ class Membership(Backlog):
                 self._is_default_executor, self.owned = True, False
             engine.watched = True
             self.stage = stage
-            skipped = self._cut() if stage is Stage.CUT else []
-            self.update_ledger()
+            if stage is Stage.CUT:
+                skipped = engine.take_waiting()
+                for item in engine.running():
+                    self.ledger.enter(item)
+            self.update(None)
         set_token(engine.end_of_series, "the drain")
         self._skip(skipped)
         self.skip_too_late(engine.delayed.copy())
         if stage is Stage.ENDED:
             self._end()
-        elif stage >= Stage.CLOSED and self.owned:
+        if stage >= Stage.CLOSED and self.owned:
             engine.shutdown(now=stage is Stage.CUT)
 
-    def skip_too_late(self, delayed: dict[Submission, float]) -> None:
+    def skip_too_late(self, delayed: dict[Item, float]) -> None:
         """Drop what is due after the deadline, which no wait would save."""
-        if self.stage is not Stage.WINDING_DOWN:
-            return
-        engine = self.engine
-        left = self.runtime.deadline(Phase.TASKS) - self.ledger.clock()
-        late = [item for item, due in delayed.items() if due - engine.clock() > left]
-        self._skip([item for item in late if engine.withdraw(item)])
+        if self.stage is Stage.WINDING_DOWN:
+            deadline = self.runtime.deadline(Phase.TASKS)
+            late = [item for item, due in delayed.items() if due > deadline]
+            self._skip([item for item in late if self.engine.withdraw(item)])
 
-    def _skip(self, items: list[Submission]) -> None:
-        self.ledger.reports += self._describe_skipped(items)
-        self.engine.drop(items, f"not started: the drain had no time left for {self.name}")
-
-    def _cut(self) -> list[Submission]:
-        for item in self.engine.running():
-            self._cut_work[item] = work = SubmissionWork(self, item)
-            self.ledger.enter(work)
-        return self.engine.take_waiting()
+    def _skip(self, items: list[Item]) -> None:
+        for item in items:
+            self.ledger.count(item.name, Outcome.SKIPPED)
+            self.engine.drop(item, self.engine.reject(item, "had no time left in the drain"))
 
     def _end(self) -> None:
         """As with a bare task, an error counts only if nothing has read it."""
-        for work, future in self._failed:
-            if _unread(future):
-                self.ledger.record(work, Outcome.FAILED, future.exception())
+        for item in self._failed:
+            if item.future.has_unread_error:
+                self.ledger.record(item, Outcome.FAILED, item.future.exception())
         self._failed.clear()
-        self._cut_work.clear()
-        engine = self.engine
-        self._abandoned, self._abandoned_hook = engine.running(), engine.terminating
-        if self.owned:
-            engine.shutdown()
-        else:
-            engine.end_of_series = StopToken(lambda: None)
-            engine.origin = None
-
-    def tasks(self) -> list[asyncio.Task[Any]]:
-        return [item._task for item in self.engine.running() if item._task]
-
-    def unfinished(self) -> list[WorkReport]:
-        if self.stage >= Stage.CUT:
-            return []
-        reports, waiting = [], []
-        for item in self.engine.pending.copy():
-            if item._started is None:
-                waiting.append(item)
-            else:
-                self.ledger.note_stack(work := SubmissionWork(self, item))
-                reports.append(self.ledger.describe(work, Outcome.ABANDONED))
-        return reports + self._describe_skipped(waiting)
-
-    def contents(self) -> tuple[list[Work], int]:
-        items = [] if self.stage >= Stage.CUT else list(self.engine.pending.copy())
-        running: list[Work] = [SubmissionWork(self, each) for each in items if each._started]
-        return running, len(items) - len(running)
-
-    def _describe_skipped(self, items: list[Submission]) -> list[WorkReport]:
-        names = [redact(f"{item.name} in {self.name}") for item in items[:_MOST_NAMED]]
-        rest = Counter(item.name for item in items[_MOST_NAMED:])
-        return [WorkReport(name, Outcome.SKIPPED, 0.0) for name in names] + [
-            WorkReport(redact(f"{name} in {self.name}"), Outcome.SKIPPED, 0.0, count=count)
-            for name, count in rest.items()
-        ]
+        for item in self.engine.running():
+            item.abandon()
+        if not self.owned:
+            self.engine.end_of_series, self.engine.origin = StopToken(), None
 
     def samples(self) -> Iterable[Sample]:
         return samples(self.engine.options.name, self.engine.stats())

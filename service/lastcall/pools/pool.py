@@ -5,23 +5,26 @@ import contextvars
 import copy
 import inspect
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
-from functools import partial
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
 from lastcall.core.arguments import duration, integer
 from lastcall.core.context import ORIGIN
 from lastcall.core.errors import Rejected
 from lastcall.core.schedule import Periodic
-from lastcall.core.token import wake_threadsafe
 from lastcall.pools.engine import Engine, State
 from lastcall.pools.membership import join
-from lastcall.pools.options import Keywords, PolicyName
+from lastcall.pools.options import Keywords, OnFull, PolicyName
 from lastcall.pools.results import stream
 from lastcall.pools.statistics import Stats
-from lastcall.pools.submission import Submission
+from lastcall.pools.submission import Item, Submission
 
 F = TypeVar("F")  # the kind of future
+
+
+async def awaited(answer: object) -> object:
+    """What the user's function gave, whether it is plain or async."""
+    return await answer if inspect.isawaitable(answer) else answer
 
 
 class Pool(Generic[F]):
@@ -115,7 +118,7 @@ class Pool(Generic[F]):
 
         Raises `Rejected` if the pool is shut down.
         """
-        return self._repeat(period, delay, partial(self._new, fn, args, {}), fixed_delay=False)
+        return self._repeat(period, delay, fn, args, fixed_delay=False)
 
     def with_fixed_delay(
         self,
@@ -126,14 +129,12 @@ class Pool(Generic[F]):
         delay: float | str | None = None,
     ) -> F:
         """Like `at_fixed_rate`, with `period` between the end of one run and the next."""
-        return self._repeat(period, delay, partial(self._new, fn, args, {}), fixed_delay=True)
+        return self._repeat(period, delay, fn, args, fixed_delay=True)
 
     def shutdown_now(self) -> list[Submission]:
         """Cancel what can be, and return what never started, in the order it would have run."""
-        engine = self._engine
-        never_started = engine.shutdown(now=True)
-        for item in engine.running():
-            engine.interrupt(item)
+        never_started = self._engine.shutdown(now=True)
+        self._engine.cancel_running()
         return never_started
 
     async def await_termination(self, timeout: float | None = None) -> bool:
@@ -161,122 +162,83 @@ class Pool(Generic[F]):
             self.shutdown_now()
             raise
 
-    def _new(
-        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Submission:
+    def _new(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Item:
         """A pool that was made under no lifecycle is drained by that of its submitter."""
-        self._engine.prepare(item := Submission(fn, args, kwargs, self._priority))
-        join(self._engine, owned=False)
+        engine = self._engine
+        item = Item(engine.label, fn, args, kwargs, self._priority)
+        item.future = engine.new_future(item)
+        join(engine, owned=False)
         return item
 
     def _repeat(
-        self, period: object, delay: object, new_run: Callable[[], Submission], *, fixed_delay: bool
+        self, period: object, delay: object, fn: Any, args: tuple[Any, ...], *, fixed_delay: bool
     ) -> F:
         """The series of `life.every`, with each run submitted."""
-        engine, seconds = self._engine, duration("period", period)
-        first = seconds if delay is None else duration("delay", delay, 0)
-        model = new_run()
-        with engine.lock:
-            engine.require_open(model)
-        member, context = engine.member, contextvars.copy_context()
+        engine, model = self._engine, self._new(fn, args, {})
+        engine.require_open(model)
+        member, stop, context = engine.member, engine.end_of_series, contextvars.copy_context()
         if member:
             context.run(ORIGIN.set, member.runtime.untracked)  # or it would pass for a bare task
 
         async def run_once() -> None:
-            item = new_run()
-            item._periodic = True
-            await self._run(item)
-
-        periodic = Periodic(
-            f"{model.name} in {engine.label}",
-            run_once,
-            (),
-            context,
-            period=seconds,
-            delay=first,
-            stop=engine.end_of_series,
-            clock=engine.clock,
-            fixed_delay=fixed_delay,
-        )
-
-        async def run() -> None:
-            periodic.task = asyncio.current_task()
+            item = self._new(fn, args, {})
+            item.periodic = True
             try:
-                await periodic.run()
-            except Rejected:
-                pass  # only the last run's gets here, turned away by the shutdown
-            except Exception:
-                if not (member and member.runtime.stop):  # or else it is in the report
+                await self._run(item)
+            except Exception as error:
+                # The last run may be turned away by the shutdown, and a drain reports its error.
+                excused = isinstance(error, Rejected) or (member and member.runtime.stop)
+                if not (stop.requested and excused):
                     raise
 
-        return cast(F, context.run(engine.start_timed, run()))
+        series = Periodic(
+            model.name, run_once, (), context, period, delay, stop, engine.clock, fixed_delay
+        )
+        return cast(F, context.run(engine.start_timed, series.run()))
 
-    async def _run(self, item: Submission) -> Any:
-        await self._admit(item)
-        return await self._engine.awaitable(item)
+    async def _run(self, item: Item) -> Any:
+        return await (await self._admit(item))
 
-    async def _admit(self, item: Submission, *, must_wait: bool = False) -> None:
-        """With `must_wait`, it waits for room as long as it takes, whatever `on_full` says."""
+    async def _admit(
+        self, item: Item, on_full: OnFull | None = None, *, patient: bool = False
+    ) -> asyncio.Future[Any]:
+        """Returns its future. A `patient` one waits for room as long as it takes."""
         engine = self._engine
-        on_full = "wait" if must_wait else engine.options.on_full
-        if callable(on_full):
-            if engine.offer(item, None):
-                return
-            try:
-                if inspect.isawaitable(answer := on_full(item)):
-                    answer = await answer
-            except BaseException:
-                self._reject_as_full(item)
-                raise
-            if not (chosen := self._chosen(item, answer)):
-                return
-            on_full = chosen
+        on_full = "wait" if patient else on_full or engine.options.on_full
+        if engine.offer(item, on_full):
+            return engine.awaitable(item)
         if on_full == "wait":
-            await self._wait_for_room(item, None if must_wait else engine.options.wait_timeout)
-        elif not engine.offer(item, on_full):
-            engine.run_apart(item)
-            running = engine.awaitable(item)
+            with engine.waiting_for_room(item) as room:
+                await room.sleep(None if patient else engine.options.wait_timeout)
+        elif not callable(on_full):
+            await self._run_by_caller(item)
+        else:
+            chosen = None
             try:
-                await asyncio.wait([running])
+                chosen = self._policy(item, await awaited(on_full(item.submission)))
             finally:
-                running.cancel()
-            if running is not item.future and not running.cancelled():
-                running.exception()  # this copy's; the submitter reads the future's own
+                if not chosen:
+                    engine.drop(item, engine.reject(item, "is full"))
+            if chosen:
+                return await self._admit(item, chosen)
+        return engine.awaitable(item)
 
-    async def _wait_for_room(self, item: Submission, timeout: float | None) -> None:
-        room = asyncio.get_running_loop().create_future()
-        item._wake = partial(wake_threadsafe, room)
-        if self._engine.offer(item, "wait"):
-            return
-        try:
-            await asyncio.wait([room], timeout=timeout)
-        except asyncio.CancelledError:
-            item.future.cancel()
-            raise
-        self._end_wait(item)
-
-    def _end_wait(self, item: Submission) -> None:
+    async def _run_by_caller(self, item: Item) -> None:
         engine = self._engine
-        with engine.lock:
-            too_long = item in engine.queue.blocked and engine.withdraw(item)
-        if too_long:
-            engine.drop([item], f"not started: {engine.label} stayed full for too long")
-        if item._refusal:
-            raise Rejected(item._refusal)
-
-    def _chosen(self, item: Submission, answer: object) -> PolicyName | None:
-        """The policy that the user's `on_full` answered with, or None if it dealt with `item`."""
-        chosen = None
+        engine.run_apart(item)
+        running = engine.awaitable(item)
         try:
-            if answer is not None and not item.future.done():
-                chosen = self._engine.options.policy_named(answer)
+            await asyncio.wait([running])
         finally:
-            if not chosen:
-                self._reject_as_full(item)
-        return chosen
+            running.cancel()
+        if running is not item.future and not running.cancelled():
+            running.exception()  # this copy's; the submitter reads the future's own
 
-    def _reject_as_full(self, item: Submission) -> None:
-        self._engine.drop([item], f"dropped: {self._engine.label} is full")
+    def _policy(self, item: Item, answer: object) -> PolicyName | None:
+        """The one that the user's `on_full` answered with, or None if it dealt with `item`."""
+        if answer is None or item.future.done():
+            return None
+        return self._engine.options.policy_named(answer)
 
     def _stream(
         self,
@@ -286,10 +248,8 @@ class Pool(Generic[F]):
         *,
         ordered: bool,
     ) -> AsyncIterator[Any]:
-        async def submit(args: tuple[Any, ...], must_wait: bool) -> asyncio.Future[Any]:
-            item = self._new(fn, args, {})
-            await self._admit(item, must_wait=must_wait)
-            return self._engine.awaitable(item)
+        def submit(args: tuple[Any, ...], patient: bool) -> Awaitable[asyncio.Future[Any]]:
+            return self._admit(self._new(fn, args, {}), patient=patient)
 
         ahead = 2 * self._engine.options.max_workers if buffersize is None else buffersize
         return stream(submit, iterables, integer("buffersize", ahead), ordered=ordered)

@@ -5,21 +5,22 @@ import math
 from collections import OrderedDict
 from itertools import count
 
+from lastcall.core.token import set_token
 from lastcall.pools.options import Options
-from lastcall.pools.submission import Submission
+from lastcall.pools.submission import Item
 
 
 class Queue:
     def __init__(self, options: Options) -> None:
         self._order = options.order
         self._capacity = math.inf if options.queue is None else options.queue
-        self.items: OrderedDict[Submission, None] = OrderedDict()  # oldest first
-        self._heap: list[tuple[float, int, Submission]] = []  # the same, by priority and then age
+        self.items: OrderedDict[Item, None] = OrderedDict()  # oldest first
+        self._heap: list[tuple[float, int, Item]] = []  # the same, by priority and then age
         self._serials = count()
         # Room is given to these as it appears, so no newcomer can take it.
-        self.blocked: OrderedDict[Submission, None] = OrderedDict()
+        self.blocked: OrderedDict[Item, None] = OrderedDict()
 
-    def add(self, item: Submission) -> bool:
+    def add(self, item: Item) -> bool:
         """Returns False if it is full."""
         if len(self.items) >= self._capacity:
             return False
@@ -28,7 +29,7 @@ class Queue:
             heapq.heappush(self._heap, (item.priority, next(self._serials), item))
         return True
 
-    def take(self) -> Submission | None:
+    def take(self) -> Item | None:
         """What is to run next."""
         if not self.items:
             return self._unblock()
@@ -42,12 +43,12 @@ class Queue:
                 self.add(successor)
         return item
 
-    def take_all(self) -> list[Submission]:
+    def take_all(self) -> list[Item]:
         """In the order in which it would have run."""
         blocked, self.blocked = self.blocked, OrderedDict()
         return [*iter(self.take, None), *blocked]
 
-    def withdraw(self, item: Submission, successor: Submission | None = None) -> bool:
+    def withdraw(self, item: Item, successor: Item | None = None) -> bool:
         """Returns False if it is not waiting. Its room goes to `successor`, or the next in line."""
         if item not in self.items:
             return self.blocked.pop(item, False) is None
@@ -59,8 +60,8 @@ class Queue:
             self.add(successor)
         return True
 
-    def _unblock(self) -> Submission | None:
+    def _unblock(self) -> Item | None:
         item = self.blocked.popitem(False)[0] if self.blocked else None
-        if item and item._wake:
-            item._wake()
+        if item and item.room:
+            set_token(item.room, "room")
         return item

@@ -2,21 +2,13 @@
 
 import asyncio
 import contextvars
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from lastcall.core.calls import Call, name_of
-
-
-def for_asyncio(fn: Callable[..., Any], error: BaseException) -> BaseException:
-    """The first two would escape the event loop, and no asyncio future can hold the third."""
-    if not isinstance(error, SystemExit | KeyboardInterrupt | StopIteration):
-        return error
-    wrapper = RuntimeError(f"{name_of(fn)} raised {error!r}")
-    wrapper.__cause__ = error
-    return wrapper
+from lastcall.core.calls import Invocation, name_of
+from lastcall.core.token import StopToken
 
 
 @dataclass(eq=False, repr=False)
@@ -27,17 +19,7 @@ class Submission:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     priority: float
-    future: Any = None  # asyncio's in a TaskPool, a concurrent one in a ThreadPool
-    _context: contextvars.Context = field(default_factory=contextvars.copy_context)
-    _started: float | None = None  # when it was given a worker
-    _task: asyncio.Task[Any] | None = None
-    _thread: threading.Thread | None = None  # that runs it, or settles it unstarted
-    _call: Call | None = None  # a plain function's, in a TaskPool
-    _interrupted: bool = False  # cancelled on purpose, after it was given a worker
-    _periodic: bool = False
-    _refusal: str | None = None  # why it was dropped
-    _wake: Callable[[], object] | None = None  # ends its submitter's wait for room
-    _timer: asyncio.TimerHandle | None = None
+    future: Any  # asyncio's in a TaskPool, a concurrent one in a ThreadPool
 
     @property
     def name(self) -> str:
@@ -46,3 +28,49 @@ class Submission:
 
     def __repr__(self) -> str:
         return f"<Submission {self.name}>"  # arguments may hold secrets
+
+
+class Item(Invocation):
+    """A submission as its pool and the drain see it. It has `started` once it has a worker."""
+
+    future: Any = None
+    periodic = False
+    abandoned = False
+    refusal: str | None = None  # why it was dropped
+    room: StopToken | None = None  # ends its submitter's wait for room
+    timer: asyncio.TimerHandle | None = None
+
+    def __init__(
+        self,
+        pool: str,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        priority: float = 0,
+    ) -> None:
+        self.pool = pool
+        self.fn = fn
+        self.args = args
+        self.kwargs = kwargs
+        self.priority = priority
+        self.context = contextvars.copy_context()
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{name_of(self.fn)} in {self.pool}"
+
+    @cached_property
+    def submission(self) -> Submission:
+        return Submission(self.fn, self.args, self.kwargs, self.priority, self.future)
+
+    def abandon(self) -> None:
+        self.abandoned = True
+
+
+def for_asyncio(name: str, error: BaseException) -> BaseException:
+    """The first two would escape the event loop, and no asyncio future can hold the third."""
+    if not isinstance(error, SystemExit | KeyboardInterrupt | StopIteration):
+        return error
+    wrapper = RuntimeError(f"{name} raised {error!r}")
+    wrapper.__cause__ = error
+    return wrapper

@@ -5,24 +5,23 @@ the right to run one. An idle worker costs nothing, and is retired when somebody
 """
 
 import asyncio
-import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, Unpack, cast
 
-from lastcall.core.calls import Call, require_callable
+from lastcall.core.calls import require_callable
 from lastcall.core.context import ORIGIN
 from lastcall.core.errors import Rejected
 from lastcall.core.events import logger
-from lastcall.core.internals import running_loop
+from lastcall.core.internals import has_unread_error, running_loop
 from lastcall.core.waiting import hidden_task
 from lastcall.pools.engine import Engine
 from lastcall.pools.membership import join
 from lastcall.pools.options import Keywords, Options
-from lastcall.pools.pool import Pool
+from lastcall.pools.pool import Pool, awaited
 from lastcall.pools.statistics import Stats
-from lastcall.pools.submission import Submission, for_asyncio
+from lastcall.pools.submission import Item, for_asyncio
 
 T = TypeVar("T")
 
@@ -44,9 +43,7 @@ class TaskPool(Pool[asyncio.Future[Any]]):
         Raises `Rejected` if the pool is shut down, or is full and `on_full` says so. Raises
         `RuntimeError` outside the thread of the pool's event loop.
         """
-        item = self._new(fn, args, kwargs)
-        await self._admit(item)
-        return self._engine.awaitable(item)
+        return await self._admit(self._new(fn, args, kwargs))
 
     async def run(self, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T:
         """Submit, and wait for the result. Cancelling the caller cancels the work.
@@ -75,21 +72,22 @@ class TaskPool(Pool[asyncio.Future[Any]]):
 class _TaskFuture(asyncio.Future[Any]):
     """Like a task, it is done only once the work that was cancelled has unwound."""
 
-    __slots__ = ("_engine", "_item")
-    _engine: "_Tasks"
-    _item: Submission | None
+    __slots__ = ("engine", "item")
+    engine: Engine
+    item: Item | None  # until it has ended
+    has_unread_error = property(has_unread_error)
 
     def cancel(self, msg: object = None) -> bool:
-        item = self._item
+        item = self.item
         if self.done() or not item:
             return False
-        if item._started is not None:
-            self._engine.cancel_task(item)
-            if item._call and item._call.thread:
+        if item.started:
+            item.dismiss()
+            if item.thread:
                 # Nothing unwinds, and the thread's result would swallow the caller's cancellation.
                 super().cancel()
-        elif self._engine.withdraw(item):
-            self._engine.drop([item], None)
+        elif self.engine.withdraw(item):
+            self.engine.drop(item, None)
         else:
             return super().cancel()
         return True
@@ -98,16 +96,15 @@ class _TaskFuture(asyncio.Future[Any]):
 class _Tasks(Engine):
     loop: asyncio.AbstractEventLoop | None = None
 
-    def prepare(self, item: Submission) -> None:
+    def new_future(self, item: Item) -> _TaskFuture:
         if (loop := running_loop()) is not self.loop or not loop:
             loop = self._bind(loop)
-        if not inspect.iscoroutinefunction(item.fn):
-            require_callable(item.fn)
-            item._call = Call(item.name, item.fn, item.args, item._context)
-        item.future = future = _TaskFuture(loop=loop)
-        future._engine, future._item = self, item
+        require_callable(item.fn)
         if self.workers > self.options.core:
             self.retire()
+        future = _TaskFuture(loop=loop)
+        future.engine, future.item = self, item
+        return future
 
     def _bind(self, loop: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop:
         """An idle pool follows its user to another loop, as one made at import does in tests."""
@@ -128,17 +125,13 @@ class _Tasks(Engine):
             if not (self.loop and self.loop.is_closed()):
                 return
             # The loop closed on this work, so nobody is left to tell.
-            self._counts["cancelled"] += len(self.pending)
+            self._counts["cancelled"] += sum(bool(item.future) for item in self.pending)
             self.take_waiting()
             self.pending.clear()
             self.idle.clear()
             self.workers = self._active = 0
             self.loop = None
-            hook_was_lost = self.terminating
-        if hook_was_lost:
-            self.terminate()
-        else:
-            self._check_for_end(None)
+        self._check_for_end(None)
 
     def stats(self) -> Stats:
         self.retire()
@@ -148,57 +141,48 @@ class _Tasks(Engine):
         assert self.loop
         return self.loop
 
-    def start_worker(self, item: Submission) -> None:
-        self.hand_over(object(), item)
+    def start(self, item: Item, *, as_worker: bool) -> None:
+        self.hand_over(object() if as_worker else None, item)
 
-    def run_apart(self, item: Submission) -> None:
-        self.hand_over(None, item)
-
-    def hand_over(self, worker: Any, item: Submission | None) -> None:
+    def hand_over(self, worker: Any, item: Item | None) -> None:
         if item:
             # A task that is cancelled before its first step runs no `finally`, only its callbacks.
             ended = partial(self._ended, worker, item)
             # Not `create_task`: an eager task factory would run the user's code under the lock.
-            task = asyncio.Task(self._run(item, ended), loop=self.loop, context=item._context)
-            task.add_done_callback(ended, context=item._context)
-            item._task = task
+            item.task = asyncio.Task(self._run(item, ended), loop=self.loop, context=item.context)
+            item.task.add_done_callback(ended, context=item.context)
 
-    async def _run(self, item: Submission, ended: Callable[..., None]) -> None:
+    async def _run(self, item: Item, ended: Callable[..., None]) -> None:
         """An error goes to the future alone. Raised here, it would pass for a bare task's."""
         options = self.options
         result = error = None
         if self.origin:
             ORIGIN.set(self.origin)
         try:
-            if options.before_run and inspect.isawaitable(pending := options.before_run(item)):
-                await pending
+            if options.before_run:
+                await awaited(options.before_run(item.submission))
             try:
-                if call := item._call:
-                    call.task = item._task
-                    fn = partial(item.fn, **item.kwargs) if item.kwargs else item.fn
-                    result = await call.invoke(fn, item.args)
-                else:
-                    result = await item.fn(*item.args, **item.kwargs)
+                fn = partial(item.fn, **item.kwargs) if item.kwargs else item.fn
+                result = await item.invoke(fn, item.args)
             except BaseException as caught:
                 error = caught
                 raise
             finally:
                 if options.after_run and not isinstance(error, GeneratorExit):
-                    await self._call_hook("after_run", options.after_run, item, error)
+                    await self._call_hook("after_run", item.submission, error)
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as caught:
-            error = for_asyncio(item.fn, caught)
+            error = for_asyncio(item.name, caught)
             if options.on_error:
-                await self._call_hook("on_error", options.on_error, item, error)
-        assert item._task
-        item._task.remove_done_callback(ended)  # which saves a turn of the loop
+                await self._call_hook("on_error", item.submission, error)
+        assert item.task
+        item.task.remove_done_callback(ended)  # which saves a turn of the loop
         ended(None, result, error)
 
-    async def _call_hook(self, name: str, hook: Callable[..., object], *args: object) -> None:
+    async def _call_hook(self, name: str, *args: object) -> None:
         try:
-            if inspect.isawaitable(pending := hook(*args)):
-                await pending
+            await awaited(getattr(self.options, name)(*args))
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException:
@@ -207,7 +191,7 @@ class _Tasks(Engine):
     def _ended(
         self,
         worker: Any,
-        item: Submission,
+        item: Item,
         cancelled: asyncio.Task[None] | None,
         result: object = None,
         error: BaseException | None = None,
@@ -216,7 +200,7 @@ class _Tasks(Engine):
         outcome = "cancelled" if cancelled else "completed" if error is None else "failed"
         if following := self.finish(worker, outcome):
             self.hand_over(worker, following)
-        future._item = item._task = None
+        future.item = item.task = None
         if future.done():
             pass
         elif cancelled:
@@ -229,30 +213,20 @@ class _Tasks(Engine):
                 future.exception()  # it has been handled, so asyncio need not log it
         self.forget(item)
 
-    def cancel_task(self, item: Submission) -> None:
-        task = item._task
-        # A second cancellation would break the `finally` blocks that the first is running.
-        if not task or (item._interrupted and task.cancelling()):
-            return
-        item._interrupted = True
-        if item._call and item._call.thread:
-            item._call.dismiss()  # its worker stays taken until the thread has ended
-        else:
-            task.cancel()
-
-    def interrupt(self, item: Submission) -> bool:
+    def cancel_running(self) -> None:
         # On the next turn, so that work which was not returned as never started does start.
-        with suppress(RuntimeError):  # the loop has closed
-            self.timer_loop().call_soon_threadsafe(self.cancel_task, item)
-        return not (item._call and item._call.thread)
+        for item in self.running():
+            if task := item.task:
+                with suppress(RuntimeError):  # the loop has closed
+                    task.get_loop().call_soon_threadsafe(item.dismiss)
 
-    def fail(self, item: Submission, error: Rejected | None) -> None:
+    def fail(self, item: Item, error: Rejected | None) -> None:
         future = item.future
         loop = future.get_loop()
         if loop is not running_loop() and loop.is_running():
             loop.call_soon_threadsafe(self.fail, item, error)
             return
-        future._item = None
+        future.item = None
         if future.done() or loop.is_closed():
             pass
         elif error:
@@ -262,13 +236,12 @@ class _Tasks(Engine):
             asyncio.Future.cancel(future)
         self.forget(item)
 
-    def run_on_terminated(self) -> None:
+    def run_on_terminated(self, item: Item) -> None:
         async def run() -> None:
-            assert self.options.on_terminated
             try:
-                await self._call_hook("on_terminated", self.options.on_terminated)
+                await self._call_hook("on_terminated")
             finally:
-                self.terminate()
+                self.forget(item)
 
         def start() -> None:
             self._on_terminated_task = hidden_task(asyncio.get_running_loop(), run())

@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future
 from concurrent.futures.thread import BrokenThreadPool
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -26,7 +26,7 @@ from lastcall.core.own_threads import OwnThread
 from lastcall.core.token import set_token
 from lastcall.pools.engine import Engine
 from lastcall.pools.options import Options
-from lastcall.pools.submission import Submission, for_asyncio
+from lastcall.pools.submission import Item, for_asyncio
 
 
 class ThreadFuture(Future[Any]):
@@ -34,14 +34,14 @@ class ThreadFuture(Future[Any]):
 
     has_unread_error = False
 
-    def __init__(self, engine: Engine, item: Submission) -> None:
+    def __init__(self, engine: Engine, item: Item) -> None:
         super().__init__()
         self._engine = engine
-        self._item: Submission | None = item  # until it starts or is dropped
+        self._item: Item | None = item  # until it starts or is dropped
 
     def cancel(self) -> bool:
         if (item := self._item) and self._engine.withdraw(item):
-            self._engine.drop([item], None)
+            self._engine.drop(item, None)
         return super().cancel()
 
     def result(self, timeout: float | None = None) -> Any:
@@ -61,8 +61,8 @@ class ThreadFuture(Future[Any]):
 class Inbox:
     """Holds a worker's next work. Before Python 3.13, `SimpleQueue.get` can miss its timeout."""
 
-    def __init__(self, item: Submission) -> None:
-        self.item: Submission | None = item
+    def __init__(self, item: Item) -> None:
+        self.item: Item | None = item
         self.empty = threading.Lock()
 
 
@@ -79,7 +79,8 @@ def _finish_at_exit() -> None:
             set_token(engine.end_of_series, "the exit")
             if late := [item for item in engine.delayed.copy() if engine.withdraw(item)]:
                 logger.warning("The exit drops %d delayed calls of %s", len(late), engine.label)
-                engine.drop(late, None)
+                for item in late:
+                    engine.drop(item, None)
         time.sleep(0.005)
 
 
@@ -103,7 +104,6 @@ class ThreadEngine(Engine):
         initialize: Callable[[], object],
     ) -> None:
         self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        self.on_terminated_thread: threading.Thread | None = None  # while it runs `on_terminated`
         self._factory = factory
         self._prefix = prefix
         self._initialize = initialize
@@ -112,12 +112,12 @@ class ThreadEngine(Engine):
         super().__init__(options)
         _engines.add(self)
 
-    def prepare(self, item: Submission) -> None:
+    def new_future(self, item: Item) -> ThreadFuture:
         require_callable(item.fn)
         self._require_unbroken()
         if inspect.iscoroutinefunction(item.fn):
             raise TypeError(f"{item.name} is async, so give it to a TaskPool, not a ThreadPool")
-        item.future = ThreadFuture(self, item)
+        return ThreadFuture(self, item)
 
     def timer_loop(self) -> asyncio.AbstractEventLoop:
         with _starting_timers:
@@ -126,9 +126,9 @@ class ThreadEngine(Engine):
     def start_timed(self, series: Coroutine[Any, Any, None]) -> Future[None]:
         return asyncio.run_coroutine_threadsafe(series, self.timer_loop())
 
-    def awaitable(self, item: Submission) -> asyncio.Future[Any]:
+    def awaitable(self, item: Item) -> asyncio.Future[Any]:
         """Unlike `asyncio.wrap_future`, it is safe with whatever the work may raise."""
-        loop, fn = asyncio.get_running_loop(), item.fn
+        loop, name = asyncio.get_running_loop(), item.name
         copy = loop.create_future()
 
         # A future keeps its callbacks, so these do not refer to it: that would be a cycle.
@@ -138,7 +138,7 @@ class ThreadEngine(Engine):
             if source.cancelled():
                 copy.cancel()
             elif (error := source.exception()) is not None:
-                copy.set_exception(for_asyncio(fn, error))
+                copy.set_exception(for_asyncio(name, error))
             else:
                 copy.set_result(source.result())
 
@@ -150,7 +150,9 @@ class ThreadEngine(Engine):
         item.future.add_done_callback(ended)
         return copy
 
-    def _start_thread(self, target: Callable[..., object], *args: object) -> None:
+    def start(self, item: Item, *, as_worker: bool) -> None:
+        work = partial(self._work, Inbox(item)) if as_worker else partial(self.execute, None, item)
+
         def run() -> None:
             try:
                 self._initialize()
@@ -158,7 +160,7 @@ class ThreadEngine(Engine):
                 self._broken = True  # the thread lives on, to fail the work that waits
                 log = logging.getLogger("concurrent.futures")
                 log.critical("The initializer of %s failed", self.label, exc_info=True)
-            target(*args)
+            work()
 
         prefix, serial = self._prefix, next(self._serials)
         name = f"{prefix}_{serial}" if prefix else f"{self.options.name}-{serial + 1}"
@@ -177,20 +179,9 @@ class ThreadEngine(Engine):
         held = [*gc.get_referents(loop), *getattr(loop, "__dict__", {}).values()]
         return any(vars(each).get("_engine") is self for each in held if isinstance(each, Executor))
 
-    def start_worker(self, item: Submission) -> None:
-        self._start_thread(self._work, Inbox(item))
-
-    def hand_over(self, worker: Inbox, item: Submission | None) -> None:
+    def hand_over(self, worker: Inbox, item: Item | None) -> None:
         worker.item = item
         worker.empty.release()
-
-    def run_apart(self, item: Submission) -> None:
-        try:
-            self._start_thread(self.execute, None, item)
-        except Exception as error:
-            self.finish(None, "rejected")
-            item._started = None
-            self.fail(item, Rejected(f"{self.label} could not start a thread: {error}"))
 
     def _work(self, inbox: Inbox) -> None:
         while True:
@@ -204,26 +195,25 @@ class ThreadEngine(Engine):
             while item:
                 item = self.execute(inbox, item)
 
-    def execute(self, worker: Inbox | None, item: Submission) -> Submission | None:
+    def execute(self, worker: Inbox | None, item: Item) -> Item | None:
         """Returns what `worker` is to run next."""
         future = item.future
         future._item = None
         if not future.set_running_or_notify_cancel():
-            item._interrupted = True
+            item.dismissed = True
             following = self.finish(worker, "cancelled")
             self.forget(item)
             return following
-        item._thread = threading.current_thread()
-        if (origin := self.origin) and item._context.get(ORIGIN) is not origin:
-            item._context.run(ORIGIN.set, origin)
+        item.thread = threading.current_thread()
+        if (origin := self.origin) and item.context.get(ORIGIN) is not origin:
+            item.context.run(ORIGIN.set, origin)
         try:
             self._require_unbroken()
-            result = item._context.run(self._call_with_hooks, item)
+            result = item.context.run(self._call_with_hooks, item)
         except BaseException as error:
-            on_error = self.options.on_error
-            item._context.run(self._call_hook, "on_error", on_error, item, error)
+            item.context.run(self._call_hook, "on_error", item.submission, error)
             following = self.finish(worker, "failed")
-            future.has_unread_error = not on_error
+            future.has_unread_error = not self.options.on_error
             self._deliver(item, future.set_exception, error)
             del item, future  # the error's traceback holds this frame
         else:
@@ -231,39 +221,36 @@ class ThreadEngine(Engine):
             self._deliver(item, future.set_result, result)
         return following
 
-    def _deliver(self, item: Submission, settle: Callable[[Any], None], value: object) -> None:
+    def _deliver(self, item: Item, settle: Callable[[Any], None], value: object) -> None:
         try:
             # The future's callbacks are part of the work, and may submit more during a drain.
-            item._context.run(settle, value)
+            item.context.run(settle, value)
         except BaseException:
-            logger.exception("A callback of %s in %s failed", item.name, self.label)
+            logger.exception("A callback of %s failed", item.name)
         self.forget(item)
 
-    def _call_with_hooks(self, item: Submission) -> Any:
-        options = self.options
-        if options.before_run:
-            options.before_run(item)
+    def _call_with_hooks(self, item: Item) -> Any:
+        if self.options.before_run:
+            self.options.before_run(item.submission)
         try:
             result = item.fn(*item.args, **item.kwargs)
         except BaseException as error:
-            self._call_hook("after_run", options.after_run, item, error)
+            self._call_hook("after_run", item.submission, error)
             raise
-        self._call_hook("after_run", options.after_run, item, None)
+        if self.options.after_run:
+            self._call_hook("after_run", item.submission, None)
         return result
 
-    def _call_hook(self, name: str, hook: Callable[..., object] | None, *args: object) -> None:
+    def _call_hook(self, name: str, *args: object) -> None:
         try:
-            if hook:
+            if hook := getattr(self.options, name):
                 hook(*args)
         except BaseException:
             logger.exception("The %s hook of %s failed", name, self.label)
 
-    def interrupt(self, item: Submission) -> bool:
-        return False
-
-    def fail(self, item: Submission, error: Rejected | None) -> None:
+    def fail(self, item: Item, error: Rejected | None) -> None:
         future = item.future
-        future._item, item._thread = None, threading.current_thread()
+        future._item, item.thread = None, threading.current_thread()
         try:
             if not error:
                 future.cancel()
@@ -273,12 +260,11 @@ class ThreadEngine(Engine):
         finally:
             self.forget(item)
 
-    def run_on_terminated(self) -> None:
+    def run_on_terminated(self, item: Item) -> None:
         def run() -> None:
-            self.on_terminated_thread = threading.current_thread()
-            self._call_hook("on_terminated", self.options.on_terminated)
-            self.on_terminated_thread = None
-            self.terminate()
+            item.thread = threading.current_thread()
+            self._call_hook("on_terminated")
+            self.forget(item)
 
         if running_loop():
             threading.Thread(target=run, name=f"{self.options.name}-end", daemon=True).start()

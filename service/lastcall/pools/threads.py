@@ -17,9 +17,9 @@ from lastcall.core.errors import Rejected
 from lastcall.core.internals import running_loop
 from lastcall.pools.engine import State
 from lastcall.pools.membership import join
-from lastcall.pools.options import Keywords, Options, PolicyName
+from lastcall.pools.options import Keywords, OnFull, Options
 from lastcall.pools.pool import Pool
-from lastcall.pools.submission import Submission
+from lastcall.pools.submission import Item, Submission
 from lastcall.pools.thread_engine import ThreadEngine
 
 T = TypeVar("T")
@@ -62,19 +62,8 @@ class ThreadPool(Pool[Future[Any]], concurrent.futures.ThreadPoolExecutor):
         Also raises it if the pool is shut down, or is full and `on_full` says so. Raises
         `BrokenThreadPool` if the initializer has failed.
         """
-        engine = self._engine
-        item = self._new(fn, args, kwargs)
-        on_full = engine.options.on_full
-        if not callable(on_full):
-            self._admit_blocking(item, on_full, engine.options.wait_timeout)
-        elif not engine.offer(item, None):
-            try:
-                answer = on_full(item)
-            except BaseException:
-                self._reject_as_full(item)
-                raise
-            if chosen := self._chosen(item, answer):
-                self._admit_blocking(item, chosen, engine.options.wait_timeout)
+        item, options = self._new(fn, args, kwargs), self._engine.options
+        self._admit_blocking(item, options.on_full, options.wait_timeout)
         return cast("Future[T]", item.future)
 
     async def run(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -158,39 +147,41 @@ class ThreadPool(Pool[Future[Any]], concurrent.futures.ThreadPoolExecutor):
             return
         with engine.lock:
             threads = [*engine.threads]
-        inside = [
-            *threads,
-            engine.on_terminated_thread,
-            *(item._thread for item in engine.pending.copy()),
-        ]
+        inside = [*threads, *(item.thread for item in engine.pending.copy())]
         if threading.current_thread() in inside:
             raise RuntimeError(f"{engine.label} cannot wait for itself; use shutdown(wait=False)")
         engine.terminated.wait_sync()
         for thread in threads:
             thread.join()
 
-    def _admit_blocking(self, item: Submission, on_full: PolicyName, timeout: float | None) -> None:
+    def _admit_blocking(self, item: Item, on_full: OnFull, timeout: float | None) -> None:
+        """`_admit`, for a caller that has a thread to itself."""
         engine = self._engine
         if on_full in ("wait", "caller_runs") and running_loop():
-            if not engine.offer(item, None):
-                self._reject_as_full(item)
-                raise Rejected(
-                    f"{item.name} was not started: {engine.label} is full, and {on_full!r} would "
-                    "block the event loop. Use `await pool.run(...)` or `pool.amap(...)` there"
-                )
-        elif on_full == "wait":
-            room = threading.Event()
-            item._wake = room.set
-            if not engine.offer(item, "wait"):
-                try:
-                    room.wait(timeout)
-                except BaseException:
-                    item.future.cancel()
-                    raise
-                self._end_wait(item)
-        elif not engine.offer(item, on_full):
+            on_full = partial(self._refuse_to_block, on_full)
+        if engine.offer(item, on_full):
+            return
+        if on_full == "wait":
+            with engine.waiting_for_room(item) as room:
+                room.wait_sync(timeout)
+        elif not callable(on_full):
             engine.execute(None, item)
             # Through the base class, as this look does not count as reading the error.
             error = None if item.future.cancelled() else Future.exception(item.future)
             if isinstance(error, KeyboardInterrupt):
                 raise error  # it was meant for the caller
+        else:
+            chosen = None
+            try:
+                chosen = self._policy(item, on_full(item.submission))
+            finally:
+                if not chosen:
+                    engine.drop(item, engine.reject(item, "is full"))
+            if chosen:
+                self._admit_blocking(item, chosen, timeout)
+
+    def _refuse_to_block(self, policy: object, call: Submission) -> None:
+        raise Rejected(
+            f"{call.name} was not started: pool {self.name} is full, and {policy!r} would "
+            "block the event loop. Use `await pool.run(...)` or `pool.amap(...)` there"
+        )
