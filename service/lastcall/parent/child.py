@@ -12,7 +12,7 @@ from lastcall.core.report import Report
 from lastcall.parent.link import Link, Stop
 
 
-@dataclass(eq=False)
+@dataclass(repr=False, eq=False)
 class Member:
     """What a report needs to know of a guest, or of a worker of gunicorn's."""
 

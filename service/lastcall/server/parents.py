@@ -23,7 +23,7 @@ from lastcall.parent.systemd import Notifier, take_notifier
 from lastcall.server.exit import exit_now
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Parent:
     link: Link
     settings: Exported
