@@ -27,6 +27,22 @@ async def test_a_stop_as_start_up_ends_is_clean(turns):
     assert steps in ([], ["started", "exited"])
 
 
+async def test_a_stop_that_follows_the_line_in_the_log_has_its_notice(caplog):
+    def stop(record):
+        if "Serving on" in record.getMessage():
+            lastcall.current().request_stop()
+        return True
+
+    caplog.set_level("INFO", "lastcall")
+    caplog.handler.addFilter(stop)
+    try:
+        async with serving(Starlette(), notice=0.2) as test:
+            report = await test.wait()
+    finally:
+        caplog.handler.removeFilter(stop)
+    assert report.phases[0].seconds >= 0.2
+
+
 async def test_a_child_that_was_there_before_the_server_is_not_its_work():
     @asynccontextmanager
     async def lifespan(app):

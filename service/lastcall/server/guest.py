@@ -87,11 +87,12 @@ class Guest:
     def announce(self, url: str) -> None:
         """The app has started."""
         self.link.send("url", url)
-        if self.role != "worker" and not self.runtime.stop:  # a group's parent says it for all
+        self.runtime.ready()  # first, so that a stop which follows the log's line has its notice
+        self._started.set()
+        # A group's parent says it for all.
+        if self.role != "worker" and self.runtime.phase is Phase.RUNNING:
             status = f"Serving on {url}" if url else "Running"
             logger.info("%s in process %d", status, os.getpid())
-        self.runtime.ready()
-        self._started.set()
 
     def seals(self) -> bool:
         """Whether listening sockets that it shares are closing for good, and not for it alone."""
