@@ -5,7 +5,18 @@ import socket
 import time
 from typing import cast
 
-import ngh2
+from ngh2 import (
+    ConnectionClosed,
+    DataReceived,
+    NGH2Error,
+    PingAcknowledged,
+    RequestReceived,
+    Setting,
+    SettingsReceived,
+    StreamClosed,
+    TrailersReceived,
+)
+from ngh2 import Event as SessionEvent
 
 from lastcall.http.base import BaseConnection
 from lastcall.http.http2.outbox import Outbox
@@ -20,10 +31,10 @@ _FIRST_REQUEST = 1.0  # a new connection has this long to send one before it is 
 # Python's h2 library, and so httpx, fails every open stream at a GOAWAY. It is known by its
 # SETTINGS, which spell out defaults that others leave unsaid.
 _PYTHON_H2 = {
-    ngh2.Setting.HEADER_TABLE_SIZE: 4096,
-    ngh2.Setting.MAX_CONCURRENT_STREAMS: 100,
-    ngh2.Setting.MAX_FRAME_SIZE: 16384,
-    ngh2.Setting.MAX_HEADER_LIST_SIZE: 65536,
+    Setting.HEADER_TABLE_SIZE: 4096,
+    Setting.MAX_CONCURRENT_STREAMS: 100,
+    Setting.MAX_FRAME_SIZE: 16384,
+    Setting.MAX_HEADER_LIST_SIZE: 65536,
 }
 _LONGEST_HOLD = 3.0  # httpx gives up on a response after 5 s
 
@@ -88,7 +99,7 @@ class Http2Connection(BaseConnection):
                 if not (events := session.events()):
                     break
                 self._handle(events)
-        except (ngh2.NGH2Error, ValueError) as error:
+        except (NGH2Error, ValueError) as error:
             self._broken(str(error))
         if self.state in ENDED:
             return
@@ -105,28 +116,28 @@ class Http2Connection(BaseConnection):
         if answered and self._should_retire():
             self.retire()
 
-    def _handle(self, events: list[ngh2.Event]) -> None:
+    def _handle(self, events: list[SessionEvent]) -> None:
         streams = self._streams
-        if events and isinstance(last := events[-1], ngh2.ConnectionClosed):
+        if events and isinstance(last := events[-1], ConnectionClosed):
             self._session_ended(last, events)
             return
         echoed = False
         for event in events:
-            if type(event) is ngh2.StreamClosed:
+            if type(event) is StreamClosed:
                 streams.closed(event)
-            elif type(event) is ngh2.RequestReceived:
+            elif type(event) is RequestReceived:
                 if self._can(REQUEST):  # or else the final GOAWAY refuses it
                     self._move(REQUEST)
                     streams.admit(event)
-            elif type(event) is ngh2.DataReceived:
+            elif type(event) is DataReceived:
                 streams.feed(event.stream_id, event.data, not event.end_stream)
                 if self.state is IDLE:  # an upload goes on after its answer
                     self._restart_timeout()
-            elif type(event) is ngh2.TrailersReceived:
+            elif type(event) is TrailersReceived:
                 streams.feed(event.stream_id, b"", more=False)
-            elif type(event) is ngh2.PingAcknowledged:
+            elif type(event) is PingAcknowledged:
                 echoed = True
-            elif type(event) is ngh2.SettingsReceived:
+            elif type(event) is SettingsReceived:
                 self._breaks_at_goaway |= _PYTHON_H2.items() <= event.settings.items()
         if echoed and self.state is State.ANNOUNCED:
             self._final_goaway()
@@ -134,7 +145,7 @@ class Http2Connection(BaseConnection):
             self._echoes += 1
             self._go_on_emptying()
 
-    def _session_ended(self, end: ngh2.ConnectionClosed, events: list[ngh2.Event]) -> None:
+    def _session_ended(self, end: ConnectionClosed, events: list[SessionEvent]) -> None:
         """After a GOAWAY from either side and the last stream, or at a breach of the protocol."""
         self._outbox.ended(self._streams.ended_with(events))
         if end.error_code:

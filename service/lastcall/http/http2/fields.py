@@ -11,26 +11,32 @@ _HTTP1_ONLY = (b"te", b"upgrade")  # a client must treat a response that has one
 
 def read_head(fields: tuple[Header, ...], has_body: bool, limit: int) -> Head:
     """The library has checked the fields' characters, and that the pseudo-fields come first."""
-    named, size = {}, _FIELD_OVERHEAD * len(fields)
+    method, target, size = "", b"", 0
+    headers: list[Header] = []
+    cookies: list[bytes] = []
+    has_authority = False
     for name, value in fields:
-        named[name] = value
-        size += len(name) + len(value)
-    if not (target := named.get(b":path")):  # CONNECT
+        size += _FIELD_OVERHEAD + len(name) + len(value)
+        if name == b":method":
+            method = value.decode()
+        elif name == b":path":
+            target = value
+        elif name == b":authority":
+            headers.append((b"host", value))
+            has_authority = True
+        elif name == b"cookie":
+            cookies.append(value)
+        elif name != b":scheme" and not (has_authority and name == b"host"):
+            headers.append((name, value))
+    if not target:  # CONNECT
         raise Refused
     if len(target) > limit:
         raise Refused(414, f"The request's path is over {limit} bytes.")
     if size > limit:
         raise Refused(431, f"The request's headers are over {limit} bytes.")
-    if (authority := named.get(b":authority")) is None:
-        headers = [*fields[3:]]
-    elif b"host" in named:
-        headers = [(b"host", authority), *(each for each in fields[4:] if each[0] != b"host")]
-    else:
-        headers = [(b"host", authority), *fields[4:]]
-    if b"cookie" in named:  # clients split it to compress it, and apps expect one
-        cookie = b"; ".join([value for name, value in headers if name == b"cookie"])
-        headers = [*(each for each in headers if each[0] != b"cookie"), (b"cookie", cookie)]
-    head = Head(named[b":method"].decode(), target, "2", headers)
+    if cookies:  # clients split it to compress it, and apps expect one
+        headers.append((b"cookie", b"; ".join(cookies)))
+    head = Head(method, target, "2", headers)
     head.length = None if has_body else 0
     return head
 

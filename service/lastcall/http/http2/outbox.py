@@ -15,7 +15,8 @@ _BENEATH_TLS = 4 * _PIECE
 # While a client does not read, its resets and uploads are still heard. But each frame may earn a
 # reply that has to be kept, so reading pauses after this much.
 _MOST_UNANSWERED = 1024 * 1024
-_BETWEEN_LOOKS: Final = 64  # responses. It takes a system call to learn which have left
+# Responses. It takes a system call to learn which have left, but keeping many scopes costs more.
+_BETWEEN_LOOKS: Final = 4
 
 
 class Outbox:
