@@ -136,6 +136,12 @@ def test_an_answer_runs_to_its_end_however_long_it_is_silent(stop, how, app):
     assert stops == dict.fromkeys(paths, ("clean", True, WHOLE))
 
 
+def test_a_backlog_that_outlasts_the_deadline_is_not_called_clean(stop):
+    path = "/events/Answers/endless_with_a_backlog"
+    stopped = stop([path], "--requests-timeout=1")
+    assert (stopped.verdict, stopped.endings[path]) == ("unsure", (False, BROKEN))
+
+
 def test_the_hint_settles_a_stream_as_it_is_printed(stop):
     paths = ["/events/Undecided/polls"]
     (entry,) = (each for each in stop(paths, "--grace=3").work if each["outcome"] == "unsure")

@@ -52,6 +52,7 @@ class Rule:
         self.forget = self._reader.forget
         self._jobs: dict[object, tuple[float, Job | None]] = {}
         self._endless: set[Exchange] = set()
+        self._backlogs: dict[Exchange, tuple[int, float]] = {}  # its least, and when it got there
         self._laps: dict[Exchange, tuple[float, float]] = {}
 
     def plan(self, exchange: Exchange, *, closing: bool = False) -> Plan:
@@ -132,12 +133,21 @@ class Rule:
         if _worst(doings) is Activity.RESTING:
             return Plan(Outcome.CLOSED, self._after_a_lap(exchange, doings))
         # It may finish the event that it is making. One that never rests may not begin another.
-        has_backlog = any(each.verdict.queued for each in doings)
-        if now > since + (max(grace, GOODBYE) if has_backlog else GOODBYE) and closing:
+        queued = sum(each.verdict.queued for each in doings)
+        patience = max(grace, GOODBYE) if queued else GOODBYE
+        if now < self._last_shrank(exchange, queued) + patience:
+            return Plan(Outcome.UNSURE)  # for as long as it works off its backlog
+        if now > since + patience and closing:
             exchange.hold()
         if not any(each.verdict.busy and not each.is_waiting for each in moving):
             return Plan(Outcome.CLOSED, 0 if now > since + grace else math.inf)
         return Plan(Outcome.UNSURE)
+
+    def _last_shrank(self, exchange: Exchange, queued: int) -> float:
+        least, at = self._backlogs.get(exchange, (0, -math.inf))
+        if queued and not 0 < least <= queued:
+            self._backlogs[exchange] = queued, (at := self._clock() if least else at)
+        return at
 
     def _after_a_lap(self, exchange: Exchange, doings: list[Doing]) -> float:
         """One that polls gets a look at what other work has left behind, if that is due soon."""

@@ -313,7 +313,7 @@ class Answers:
 
     async def endless_with_a_backlog(request):
         inbox = asyncio.Queue()
-        for event in [FIRST] * 5 + [LAST]:
+        for event in [FIRST] * 20 + [LAST]:
             inbox.put_nowait(event)
         while True:
             yield await inbox.get()
