@@ -345,3 +345,22 @@ async def test_work_that_the_default_executor_takes_after_the_cut_is_reported():
         report = await running.stop()
         rig.release()
     assert troubles(report) == [("blocking in pool default", "abandoned"), ("work", "cancelled")]
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+async def test_work_that_waits_in_the_default_executor_after_the_cut_is_reported(delayed):
+    rig = Rig(ThreadPool)
+
+    def feed():
+        wait_until(lambda: pool._engine.member.stage >= Stage.CUT)
+        if delayed:
+            pool.schedule(100, rig.work, "late")
+        else:
+            pool.submit(rig.work, "late")
+
+    async with testing.running(tasks_timeout=0.01) as running:
+        asyncio.get_running_loop().set_default_executor(pool := ThreadPool(1, name="default"))
+        pool.submit(feed)
+        report = await running.stop()
+        rig.release()
+    assert ("blocking in pool default", "skipped" if delayed else "abandoned") in troubles(report)

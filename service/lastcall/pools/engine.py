@@ -239,6 +239,8 @@ class Engine:
             if worker is not None:
                 if item := self.queue.take():
                     item.started = self.clock()
+                    if self.watched and self.member:
+                        self.member.update(item)
                     return item
                 self.idle[worker] = self.clock()
             self._active -= 1

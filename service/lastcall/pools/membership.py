@@ -141,7 +141,7 @@ class Membership(Backlog):
 
     def skip_too_late(self, delayed: dict[Item, float]) -> None:
         """Drop what is due after the deadline, which no wait would save."""
-        if self.stage is Stage.WINDING_DOWN:
+        if Stage.WINDING_DOWN <= self.stage < Stage.ENDED:
             deadline = self.runtime.deadline(Phase.TASKS)
             late = [item for item, due in delayed.items() if due > deadline]
             self._skip([item for item in late if self.engine.withdraw(item)])
