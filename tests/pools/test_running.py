@@ -213,3 +213,37 @@ def test_a_task_pool_terminates_although_its_loop_closed_on_its_work(shut_down_f
         pool.shutdown()
     assert asyncio.run(pool.await_termination(5))
     assert ended == [True] and pool.stats().cancelled == 1
+
+
+async def test_an_unused_pool_rejects_work_while_its_last_hook_runs(rig):
+    pool = rig.pool(on_terminated=lambda: None)
+    rig.shutdown(pool)
+    with pytest.raises(Rejected, match="is shut down"):
+        await rig.fill(pool, 1)
+
+
+async def test_work_that_starts_as_a_virtual_clock_reads_zero_can_be_cancelled(monkeypatch):
+    pool = TaskPool()
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio.get_running_loop(), "time", lambda: 0.0)
+        first, _ = [await pool.submit(asyncio.Event().wait) for _ in range(2)]
+    first.cancel()
+    await until(lambda: pool.stats().active, equals=1, timeout=PATIENCE)
+    pool.shutdown_now()
+    assert await pool.await_termination(PATIENCE)
+
+
+async def test_shutdown_now_in_another_thread_cancels_work_that_has_no_task_yet(monkeypatch):
+    pool = TaskPool(1)
+    finish = pool._engine.finish
+
+    def finish_and_shut_down(*args):
+        if following := finish(*args):
+            (thread := threading.Thread(target=pool.shutdown_now)).start()
+            thread.join()
+        return following
+
+    monkeypatch.setattr(pool._engine, "finish", finish_and_shut_down)
+    await pool.submit(asyncio.sleep, 0)
+    queued = await pool.submit(asyncio.Event().wait)
+    assert await pool.await_termination(PATIENCE) and queued.cancelled()

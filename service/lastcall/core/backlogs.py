@@ -26,7 +26,7 @@ class Stage(IntEnum):
 
 class Backlog(Work):
     stage = Stage.OPEN
-    pending: dict[Any, None]  # its work, of which what waits for its turn has not `started`
+    pending: dict[Any, None]  # its work, running or `waiting`
 
     def advance(self, stage: Stage) -> None:
         raise NotImplementedError
@@ -38,7 +38,7 @@ class Backlog(Work):
     def contents(self) -> tuple[list[Work], int]:
         """Of that, what is running, and how many more wait their turn."""
         unlisted = self.unlisted()
-        running = [work for work in unlisted if work.started]
+        running = [work for work in unlisted if not work.waiting]
         return running, len(unlisted) - len(running)
 
     def tasks(self) -> list[asyncio.Task[Any]]:

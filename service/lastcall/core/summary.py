@@ -52,8 +52,8 @@ def summarise(runtime: Runtime, *stuck: WorkReport) -> Report:
 def _unfinished(ledger: Ledger, unlisted: list[Work]) -> list[WorkReport]:
     """The oldest that run one by one, and the rest as counts."""
     active = [each for each in ledger.active.copy() if not isinstance(each, Backlog)]
-    active += [each for each in unlisted if each.started]
-    queued = Counter(each.name for each in unlisted if not each.started)
+    active += [each for each in unlisted if not each.waiting]
+    queued = Counter(each.name for each in unlisted if each.waiting)
     work = [
         replace(ledger.describe(each, Outcome.ABANDONED), stack=_stack(ledger, each))
         for each in active[:_MOST_RUNNING]

@@ -29,6 +29,7 @@ class Work:
 
     name: str
     started = 0.0
+    waiting = False  # for its turn, in a backlog
     task: asyncio.Task[Any] | None = None
     thread: threading.Thread | None = None
     cut = False  # the drain cancelled it

@@ -139,7 +139,7 @@ class Engine:
     def _place(self, item: Item) -> bool:
         staffed = self.workers >= (self.options.core or 1)
         if staffed and self.idle:
-            item.started = self.clock()
+            item.begin(self.clock())
             # The last to have worked, so that a trickle of work does not keep every worker alive.
             self.hand_over(self.idle.popitem()[0], item)
         elif staffed and self.queue.add(item):
@@ -147,13 +147,13 @@ class Engine:
         elif self.workers >= self.options.max_workers:
             return False
         else:
-            item.started = self.clock()
+            item.begin(self.clock())
             self.workers += 1
             try:
                 self.start(item, as_worker=True)
             except Exception as error:
                 self.workers -= 1
-                item.started = 0.0
+                item.waiting = True
                 raise self.reject(item, f"could not start a worker: {error}") from error
             self._largest = max(self._largest, self.workers)
         self._active += 1
@@ -173,7 +173,7 @@ class Engine:
                 item.room = StopToken()
                 self.queue.blocked[item] = None
             case "caller_runs":
-                item.started = self.clock()
+                item.begin(self.clock())
                 self._active += 1
             case _:
                 del self.pending[item]  # it is the submitter's until the user's function has chosen
@@ -186,7 +186,7 @@ class Engine:
         except Exception as error:
             with self.lock:
                 self._active -= 1
-            item.started = 0.0
+            item.waiting = True
             self.drop(item, self.reject(item, f"could not start a thread: {error}"))
 
     @contextmanager
@@ -238,7 +238,7 @@ class Engine:
             self._counts[outcome] += 1
             if worker is not None:
                 if item := self.queue.take():
-                    item.started = self.clock()
+                    item.begin(self.clock())
                     if self.watched and self.member:
                         self.member.update(item)
                     return item
@@ -281,7 +281,7 @@ class Engine:
 
     def running(self) -> list[Item]:
         """Takes no lock."""
-        return [item for item in self.pending.copy() if item.started]
+        return [item for item in self.pending.copy() if not item.waiting]
 
     def shutdown(self, *, now: bool = False, cancel: bool = False) -> list[Submission]:
         """With `now`, returns the accepted work that never started; `cancel` is how it ends."""
@@ -322,7 +322,8 @@ class Engine:
             if self.state is not State.RUNNING and not self.pending:
                 if hook := self._on_terminated:
                     last, self._on_terminated = Item(self.label, hook, (), {}), None
-                    last.started, self.pending[last] = self.clock(), None
+                    last.begin(self.clock())
+                    self.pending[last] = None
                 else:
                     self.state = State.TERMINATED
                     set_token(self.terminated, "terminated")

@@ -85,7 +85,7 @@ class Membership(Backlog):
 
         Once cut, each item that runs is there under its own name.
         """
-        if item and item.started and item in self.pending and self.stage is Stage.CUT:
+        if item and not item.waiting and item in self.pending and self.stage is Stage.CUT:
             self.ledger.enter(item)
         elif item:
             self.ledger.release(item)
@@ -99,7 +99,7 @@ class Membership(Backlog):
     def record(self, item: Item) -> None:
         """Called while `item` still holds the drain, which could otherwise end before this."""
         future = item.future
-        if not (future and item.started and self._draining) or item.abandoned:
+        if not (future and self._draining) or item.waiting or item.abandoned:
             return
         if item.cut or (self.stage is Stage.CUT and future.cancelled()):
             self.ledger.record(item, Outcome.CANCELLED)

@@ -31,8 +31,9 @@ class Submission:
 
 
 class Item(Invocation):
-    """A submission as its pool and the drain see it. It has `started` once it has a worker."""
+    """A submission as its pool and the drain see it. It is `waiting` until it has a worker."""
 
+    waiting = True
     future: Any = None
     periodic = False
     abandoned = False
@@ -62,6 +63,9 @@ class Item(Invocation):
     @cached_property
     def submission(self) -> Submission:
         return Submission(self.fn, self.args, self.kwargs, self.priority, self.future)
+
+    def begin(self, now: float) -> None:
+        self.started, self.waiting = now, False
 
     def abandon(self) -> None:
         self.abandoned = True

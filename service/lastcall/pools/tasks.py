@@ -81,7 +81,7 @@ class _TaskFuture(asyncio.Future[Any]):
         item = self.item
         if self.done() or not item:
             return False
-        if item.started:
+        if not item.waiting:
             item.dismiss()
             if item.thread:
                 # Nothing unwinds, and the thread's result would swallow the caller's cancellation.
@@ -114,7 +114,7 @@ class _Tasks(Engine):
             raise RuntimeError(f"{self.label} is a TaskPool, so use it in its event loop's thread")
         self.forget_closed_loop()
         with self.lock:
-            if self.pending and loop is not self.loop:
+            if self.pending and self.loop not in (None, loop):
                 raise RuntimeError(f"{self.label} is in use on another event loop")
             self.loop = loop
             self.clock = self.member.runtime.clock if self.member else loop.time
@@ -215,10 +215,10 @@ class _Tasks(Engine):
 
     def cancel_running(self) -> None:
         # On the next turn, so that work which was not returned as never started does start.
-        for item in self.running():
-            if task := item.task:
-                with suppress(RuntimeError):  # the loop has closed
-                    task.get_loop().call_soon_threadsafe(item.dismiss)
+        if loop := self.loop:
+            with suppress(RuntimeError):  # the loop has closed
+                for item in self.running():
+                    loop.call_soon_threadsafe(item.dismiss)
 
     def fail(self, item: Item, error: Rejected | None) -> None:
         future = item.future
