@@ -28,7 +28,8 @@ def globs(value: str | Iterable[str]) -> tuple[str, ...]:
 def writable(value: str | os.PathLike[str]) -> str:
     """Checked at start, because at exit it would be too late to fix."""
     path = os.path.abspath(value)
-    target = path if os.path.exists(path) else os.path.dirname(path)
+    # The trailing slash makes the check fail for anything but a folder.
+    target = path if os.path.exists(path) else os.path.dirname(path) + "/"
     if os.path.isdir(path) or not os.access(target, os.W_OK):
         raise ValueError(f"cannot write a file at {path}")
     return path
