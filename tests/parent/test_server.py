@@ -96,6 +96,7 @@ async def test_its_connections_can_be_counted_until_it_is_to_exit():
     with socket.create_connection(address.getsockname()):
         with socket.create_connection(address.getsockname()):
             await until(lambda: len(connections) == len(set(connections)) == 2)
+            assert connections - set() == set() | connections == connections.copy()
         await until(lambda: len(connections) == 1)
         server.should_exit = True
         assert not connections

@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import uvicorn
@@ -164,6 +164,11 @@ class _Connections(Set[object]):
 
     def copy(self) -> set[object]:
         return set(self)
+
+    @classmethod
+    def _from_iterable(cls, connections: Iterable[Any]) -> set[Any]:
+        """What `-`, `|` and `&` give."""
+        return set(connections)
 
 
 class _Listening:
