@@ -102,7 +102,7 @@ class Exchange(Work):
             await self._send(message)
             self.owes_answer = message.get("more_body", False)
             # A line that begins with a colon is an event stream's ping, which says nothing.
-            if self.owes_answer and (body := message.get("body", b""))[:1] != b":":
+            if self.owes_answer and (body := message.get("body") or b"")[:1] != b":":
                 self.spoke = time.monotonic()
                 if self.state is State.HOLDING and self._ends_an_event(bytes(body[-4:])):
                     self.move(Event.EVENT_SENT)

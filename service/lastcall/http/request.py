@@ -134,7 +134,7 @@ class Request(Generic[Carrier]):
         if not self.started:
             self._start(message["status"], message.get("headers", ()))
             return True
-        body = b"" if self._bodiless else message.get("body", b"")
+        body = b"" if self._bodiless else message.get("body") or b""
         self._send_body(body, bool(message.get("more_body")))
         return self.ended or self._pieces % _PIECES_PER_TURN != 0
 

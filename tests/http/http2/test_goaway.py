@@ -42,6 +42,28 @@ async def test_a_stream_that_crosses_the_first_goaway_is_answered(retire):
         assert peer.wire.ended and not peer.losses
 
 
+@pytest.mark.parametrize("whose", ["the server's", "the client's"])
+@in_virtual_time
+async def test_nothing_is_lost_if_a_frame_comes_just_behind_the_last_answer(whose, caplog):
+    async def app(scope, receive, send):
+        await slow(scope, receive, send)
+        peer.connections.drain(1)
+        peer.credit(0, len(b"ok"))
+
+    with connected(app) as peer:
+        running = await peer.get()
+        if whose == "the client's":
+            peer.say(GoAwayFrame())
+        else:
+            peer.connections.drain(1)
+            await peer.listen()
+            peer.echo()
+        await asyncio.sleep(1)
+        await peer.listen()
+        assert running.body == b"ok" and peer.wire.ended and not peer.losses
+        assert not caplog.records
+
+
 @in_virtual_time
 async def test_a_peer_that_never_echoes_has_only_the_idle_grace():
     with connected(echo) as peer:

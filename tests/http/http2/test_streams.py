@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+from array import array
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from hyperframe.frame import PingFrame, SettingsFrame
@@ -54,6 +56,18 @@ async def test_headers_of_http1_are_left_out_and_so_is_the_body_of_an_answer_to_
             reply = await peer.get(method=method)
             assert reply.headers == {"server": "ours", "x-name": "a: b", "content-length": "2"}
             assert (reply.body, reply.ended) == (body, True)
+
+
+@pytest.mark.parametrize("buffer", [bytearray, type("Html", (bytes,), {}), partial(array, "B")])
+@in_virtual_time
+async def test_a_body_may_be_any_buffer(buffer):
+    async def app(scope, receive, send):
+        for message in (START, piece(None), piece(buffer(b"ok"), False)):
+            await send(message)
+
+    with connected(app) as peer:
+        reply = await peer.get()
+        assert (reply.body, reply.ended) == (b"ok", True)
 
 
 @in_virtual_time

@@ -167,6 +167,8 @@ class Streams:
         self.flush_soon()
         if self._flush:  # it is written now, and accounted for with the others of this turn
             self._outbox.fill(self.session)
+            if not self.session.want_read:  # that has ended it, and it takes no more calls
+                self._flush()
 
     def sent(self, stream: "Stream") -> object:
         """The progress of its response, or None if no part of that waits for the client."""
@@ -267,7 +269,7 @@ class Stream(Request[Streams]):
     def _write(self, body: Body, more: bool) -> None:
         carrier = self._carrier
         is_whole = not (more or self._left)
-        carrier.session.send_data(self.id, body, end_stream=is_whole)
+        carrier.session.send_data(self.id, b"" + body, end_stream=is_whole)  # it takes few buffers
         if is_whole:
             return
         carrier.flush()
