@@ -291,6 +291,8 @@ def test_no_text_is_too_odd_for_its_encoding(name, encoding):
         ("Зелёный чай", "cp1251"),
         ("緑茶です", "shift_jis"),
         ("Café", "mac_roman"),
+        ("Müsli", "mac_roman"),
+        ("Größe", "mac_roman"),
         ("Café", "cp850"),
     ],
 )

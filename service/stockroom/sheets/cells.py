@@ -26,6 +26,7 @@ _MISREAD = {
     "cp1252": re.compile(
         r"[^\x00-\x7f]{4}|[ƒ†‡\u02c6\u02dc¤¦¨¬¯\xb8]"
         r"|[a-z][À-ÖØ-ÞŠŒŽŸ\u201a„]|[a-z][¡-¬®-³µ¶¹-¿”][a-z]"
+        r"|[A-Z][ŠŒŽŸ][a-z]|[ŠšŸ]§"  # Mac Roman's Müsli and Größe
         # How UTF-8's letters and signs begin.
         r"|[Â-ÅÎ-Ñâ][^\x00-\x7fÀ-ÿ]|[à-ï][^\x00-\x7f\xa0À-ÿ][^\x00-\x7fÀ-ÿ]"
     ),
