@@ -15,7 +15,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILER = ["mypy==2.5.0", "setuptools"]
 SETUP = """
 import sys, mypyc.build, setuptools
-arguments = ["--ignore-missing-imports", "--follow-imports=silent", *sys.argv[1:]]
+# Compiled code would enforce other libraries' annotations too, and some of those are wrong.
+arguments = ["--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]
+arguments += sys.argv[1:]
 extensions = mypyc.build.mypycify(
     arguments, group_name="lastcall.http.compiled", opt_level="2", debug_level="0"
 )
