@@ -15,6 +15,7 @@ from lastcall.census.objects import attribute, is_a
 from lastcall.census.verdicts import Answer
 from lastcall.core.own_threads import OwnThread
 
+_BOOTTIME = 7  # Linux's clock, for which some builds of Python have no name
 # These end with their parent.
 _HELPERS = ("multiprocessing.resource_tracker",)
 
@@ -41,7 +42,7 @@ def age_of(thread: threading.Thread) -> float | None:
     stat = _stat(f"self/task/{thread.native_id}")
     if len(stat) < 20:
         return None
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(stat[19]) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(_BOOTTIME) - int(stat[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def children_of(pid: int) -> list[int]:
