@@ -301,12 +301,20 @@ async def test_cancellation_at_every_await(db, status, caplog):
     async def all_returned():
         return db.get_size() == db.get_idle_size()
 
+    async def all_rolled_back():
+        """A session whose client has gone may have yet to run the statement that takes the lock."""
+        return await db.fetchval(
+            "SELECT count(*) = 1 FROM pg_stat_activity WHERE datname = current_database() "
+            "AND backend_type = 'client backend' AND xact_start IS NOT NULL"
+        )
+
     for step in itertools.count():
         await asyncio.gather(*(call(retry, "warm") for _ in range(2)))
         await db.execute("DELETE FROM notes; DELETE FROM lastcall_idempotency_keys")
         task = asyncio.create_task(cut("k", step))
         await asyncio.wait([task])
         await until(all_returned)
+        await until(all_rolled_back)
         await until(lambda: no_key_is_held(db))
         again = await call(retry)
         assert again.status in (201, status)
