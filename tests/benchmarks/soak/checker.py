@@ -103,8 +103,9 @@ def _false_alarms(seen, entries, unanswered):
     # What is abandoned runs on, and may yet finish before the exit.
     cut = seen.signalled + (seen.plan.between if seen.plan.signals == "Ctrl-C twice" else TIMEOUT)
     overdue = {seen.began[key] for key, at in seen.ended.items() if at > cut}
-    # A task that is cancelled in a pause after its last step was cut all the same.
-    unmissed = {"abandoned": overdue, "cancelled": seen.cut}
+    # So may what is cancelled, such as a request between its last byte and its return. And a task
+    # that is cancelled in a pause after its last step was cut all the same.
+    unmissed = {"abandoned": overdue, "cancelled": overdue.union(seen.cut)}
     for entry in entries:
         if entry["outcome"] == "skipped" and entry["name"].endswith("/*"):
             continue  # it was turned away before it had a route, and `unanswered` counts it
