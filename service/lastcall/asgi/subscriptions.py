@@ -125,7 +125,7 @@ class Rule:
 
     def _for_endless(self, exchange: Exchange, doings: list[Doing], closing: bool) -> Plan:
         now, grace = self._clock(), self._settings.stream_grace
-        since = max(self._began, self.worked)
+        since = max(self._began, self.worked, exchange.started)
         # Behind a middleware, the producer is an event ahead of the one that is held.
         moving = [each for each in doings if not each.is_held_up]
         if exchange.state is State.HELD and not moving:
