@@ -2,6 +2,7 @@
 
 import _thread
 import asyncio
+import io
 import multiprocessing
 import os
 import subprocess
@@ -112,6 +113,22 @@ async def test_a_timer_that_raises_has_failed():
         print(int("not a number"), file=open("/dev/null"))  # noqa: SIM115
 
     asyncio.get_running_loop().call_later(1, remind, context=life._runtime.tracked.context())
+    assert (await drain(life)).exit_code == 1
+
+
+@in_virtual_time
+async def test_a_timer_that_fires_into_what_a_hook_has_closed_has_failed():
+    life, outbox = make_life(tasks_timeout=1), io.StringIO()
+
+    def remind():
+        outbox.write("a reminder")
+
+    async def close():
+        outbox.close()
+        await asyncio.sleep(2)
+
+    life.on_shutdown(close)
+    asyncio.get_running_loop().call_later(2, remind, context=life._runtime.tracked.context())
     assert (await drain(life)).exit_code == 1
 
 

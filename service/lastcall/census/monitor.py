@@ -39,6 +39,7 @@ class Monitor:
         self._runtime = runtime
         self._survey = survey
         self._of_callbacks: list[tuple[Background, BaseException]] = []
+        self._owed: set[object] = set()  # the timers that were still to fire when the hooks began
         self._raised: dict[Member, Background | None] = {}  # with its work, if that is sure
         self._kept = KeptErrors(self._in_hooks)
         # A hook may close what older work uses, so from then on only the hooks' own work counts.
@@ -69,7 +70,8 @@ class Monitor:
         def on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
             error = context.get("exception")
             is_apps = error is not None and any(map(is_app, frames_of(error)))
-            is_a_callbacks = is_apps and "handle" in context and not self._in_hooks()
+            handle = context.get("handle")
+            is_a_callbacks = is_apps and handle and (not self._in_hooks() or handle in self._owed)
             if is_a_callbacks and (work := _raised_in(None, context["exception"])):
                 self._of_callbacks.append((work, context["exception"]))
             (handler or type(loop).default_exception_handler)(loop, context)
@@ -94,6 +96,7 @@ class Monitor:
 
     def note_hooks(self, seen: list[Background]) -> None:
         self._threads_before_hooks = WeakSet(threading.enumerate())
+        self._owed = {work.timer for work in seen if work.timer and work.is_at_work}
         for work in seen:
             is_worth_it = not work.verdict.lasting or self._has_room
             if work.task and is_worth_it and not work.cut and not work.task.done():
